@@ -1,0 +1,1 @@
+"""Declaring tools. Running them is the worker's job."""

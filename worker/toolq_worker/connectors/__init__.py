@@ -1,0 +1,1 @@
+"""How the worker reaches back-office systems: HTTP services, OpenAPI operations and MCP servers."""
