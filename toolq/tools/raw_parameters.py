@@ -1,0 +1,101 @@
+"""Parameters declared as a JSON Schema."""
+
+import json
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+from pydantic_core import from_json
+
+from toolq.errors import ConfigurationError
+from toolq.tools.arguments import Parameters, Problem, clip
+from toolq.tools.schema_guide import SchemaGuide
+
+_RULES_ON_EXTRAS = ("additionalProperties", "patternProperties", "unevaluatedProperties")
+_LIST_ALL_PROBLEMS_BELOW_BYTES = 16 * 2**10  # each problem holds a copy of its value
+
+
+def from_schema(schema: Mapping[str, Any], *, name: str, strict: bool, closed: bool = True) -> Parameters:
+    """Parameters from a JSON Schema. A `$ref` to another document is refused, never fetched.
+
+    With `closed`, an undeclared top-level argument is refused unless the schema has its own rule for those.
+    """
+    import jsonschema_rs  # here, so that an app with only typed tools never loads it
+
+    if not isinstance(schema, Mapping):
+        raise ConfigurationError(f"The schema of tool {name!r} must be a dict, not {type(schema).__name__}.")
+    try:
+        own = json.loads(json.dumps(dict(schema), allow_nan=False))
+        validator = jsonschema_rs.validator_for(own, offline=True)
+    except (TypeError, ValueError, RecursionError, jsonschema_rs.ReferencingError) as error:
+        where = "/".join(map(str, getattr(error, "instance_path", ())))
+        cause = clip(str(getattr(error, "message", error)), 300)
+        raise ConfigurationError(
+            f"The schema of tool {name!r} must be valid, self-contained JSON Schema: "
+            f"{cause}{f' (at {where})' if where else ''}."
+        ) from error
+
+    target = SchemaGuide(own).target(own)
+    if isinstance(target, dict) and not own.keys() & {"properties", "required"}:
+        own = {**target, **own}  # vendors want the root spelt out
+        del own["$ref"]
+        if "$ref" in target:
+            own["$ref"] = target["$ref"]
+    if "object" not in own.get("type", "object"):
+        raise ConfigurationError(
+            f"The schema of tool {name!r} must have the type 'object', with a property for each parameter."
+        )
+    return _RawParameters(
+        {"properties": {}, **own, "type": "object"}, validator, strict=strict, closed=closed
+    )
+
+
+class _RawParameters(Parameters):
+    def __init__(self, schema: dict[str, Any], validator: Any, *, strict: bool, closed: bool) -> None:
+        self.schema, self._validator, self._strict = schema, validator, strict
+        self._guide = SchemaGuide(schema)
+        self._defaults = {
+            key: source["default"]
+            for key, node in schema["properties"].items()
+            if isinstance(node, dict)
+            for source in (self._guide.target(node), node)
+            if isinstance(source, dict) and "default" in source
+        }
+        self._declared: set[str] | None = None
+        branches = self._guide.branches([schema])
+        if closed and not any(rule in branch for branch in branches for rule in _RULES_ON_EXTRAS):
+            self._declared = {
+                key
+                for branch in branches
+                for part in ("properties", "required")
+                for key in branch.get(part, ())
+            }
+            # The keyword sees only the root's own properties, so it would forbid those of an `allOf`.
+            if self._declared <= schema["properties"].keys():
+                schema["additionalProperties"] = False
+
+    def _convert(self, raw: bytes, rough: dict[str, Any]) -> dict[str, Any]:
+        arguments: dict[str, Any] = from_json(raw)
+        if self._strict and b"null" in raw:
+            arguments = self._guide.prepare(arguments, drop_nulls=True)
+        problems: list[Problem] = []
+        if self._declared is not None:
+            problems += [([key], "No such parameter") for key in arguments if key not in self._declared]
+        if not self._validator.is_valid(arguments):
+            problems += self._problems(arguments, only_first=len(raw) >= _LIST_ALL_PROBLEMS_BELOW_BYTES)
+        if problems:
+            raise self._refusal(problems)
+        for key, default in self._defaults.items():
+            if key not in arguments:
+                arguments[key] = deepcopy(default)
+        return arguments
+
+    def _problems(self, arguments: dict[str, Any], *, only_first: bool) -> list[Problem]:
+        from jsonschema_rs import ValidationError
+
+        if only_first:
+            try:
+                self._validator.validate(arguments)
+            except ValidationError as error:
+                return [(error.instance_path, error.message)]
+        return [(error.instance_path, error.message) for error in self._validator.iter_errors(arguments)]

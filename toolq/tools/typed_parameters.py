@@ -1,0 +1,233 @@
+"""Parameters declared as Python types. One Pydantic schema gives what the model sees and what is checked."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, NoReturn
+
+from pydantic import PydanticInvalidForJsonSchema, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import ErrorDetails, SchemaValidator, core_schema
+from typing_extensions import TypedDict
+
+from toolq.errors import ToolError
+from toolq.tools.arguments import InvalidArguments, Parameters, Problem
+from toolq.tools.schema_guide import DECIMAL_MARK, SchemaGuide, WrittenFloat
+
+_FRACTION = re.compile(rb"\d[.eE]")
+_BARE_NUMBER = re.compile(r"[-+]?\d+(\.\d*)?")
+_LARGEST_EXACT_FLOAT = 2**53
+
+# The keys under which a Pydantic core schema holds others. Its remaining keys may hold users' values.
+_CORE_CHILDREN = frozenset(
+    {
+        *("schema", "items_schema", "keys_schema", "values_schema", "extras_schema", "arguments_schema"),
+        *("lax_schema", "strict_schema", "json_schema", "python_schema"),
+        *("definitions", "steps", "fields", "choices"),
+    }
+)
+_JSON_CHILDREN = frozenset(
+    {
+        "items",
+        "prefixItems",
+        "additionalProperties",
+        "propertyNames",
+        "anyOf",
+        "oneOf",
+        "allOf",
+        "contentSchema",
+    }
+)
+_JSON_NAMED_CHILDREN = frozenset({"properties", "patternProperties", "$defs"})
+_MESSAGES = {
+    "missing": "Required, but missing",
+    "extra_forbidden": "No such parameter",
+    "unexpected_keyword_argument": "No such parameter",
+}
+
+
+class TypedParameters(Parameters):
+    """Raises Pydantic's own errors for an annotation that JSON cannot express."""
+
+    def __init__(self, annotations: Mapping[str, Any], *, strict: bool) -> None:
+        # A TypedDict, since a model reserves names such as `schema` and `_x`.
+        adapter: TypeAdapter[Any] = TypeAdapter(TypedDict("Arguments", dict(annotations)))  # type: ignore[operator]
+        marked = adapter.json_schema(schema_generator=_SchemaWriter)
+        self.schema = _tidy(marked)
+        self._core_schema = adapter.core_schema
+        self._guide = SchemaGuide(marked)
+        self._strict = strict
+        self._has_decimal = DECIMAL_MARK in json.dumps(marked)
+
+    @cached_property
+    def _validator(self) -> SchemaValidator:
+        # Left to itself, Pydantic would reuse each nested model's own, more lenient, validator.
+        return SchemaValidator(_tighten(self._core_schema, strict=False), _use_prebuilt=False)
+
+    def _convert(self, raw: bytes, rough: dict[str, Any]) -> dict[str, Any]:
+        # Pydantic reads a JSON number through a float, which would cost a Decimal its digits.
+        if (self._strict and b"null" in raw) or (self._has_decimal and _FRACTION.search(raw)):
+            written = json.loads(raw, parse_float=WrittenFloat)
+            raw = json.dumps(self._guide.prepare(written, drop_nulls=self._strict)).encode()
+        validator = self._validator
+        try:
+            arguments: dict[str, Any] = validator.validate_json(raw)
+        except ValidationError as error:
+            raise self._refusal(_problems(error, rough)) from None
+        except ToolError as error:
+            raise self._refusal([((), str(error))]) from error
+        except Exception as error:  # from an application's validator, whose message may hold secrets
+            raise InvalidArguments(f"Checking the arguments raised {type(error).__name__}.") from error
+        return arguments
+
+
+class _SchemaWriter(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def sort(self, value: JsonSchemaValue, parent_key: str | None = None) -> JsonSchemaValue:
+        return value
+
+    def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
+        offered = super().decimal_schema(schema)
+        return {**offered.get("anyOf", [offered])[0], DECIMAL_MARK: True}
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        written = super().default_schema(schema)
+        default = written.get("default")
+        if isinstance(default, str) and any(DECIMAL_MARK in part for part in written.get("anyOf", [written])):
+            if _BARE_NUMBER.fullmatch(default):
+                written["default"] = json.loads(default)
+        elif isinstance(default, float) and not math.isfinite(default):
+            del written["default"]
+        return written
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        return _closed(super().model_schema(schema))
+
+    def dataclass_schema(self, schema: core_schema.DataclassSchema) -> JsonSchemaValue:
+        return _closed(super().dataclass_schema(schema))
+
+    def typed_dict_schema(self, schema: core_schema.TypedDictSchema) -> JsonSchemaValue:
+        return _closed(super().typed_dict_schema(schema))
+
+    def generator_schema(self, schema: core_schema.GeneratorSchema) -> NoReturn:
+        raise PydanticInvalidForJsonSchema("An iterator would be checked only once the tool is running")
+
+    def is_subclass_schema(self, schema: core_schema.IsSubclassSchema) -> NoReturn:
+        raise PydanticInvalidForJsonSchema("A class cannot be written as JSON")
+
+
+def _closed(written: JsonSchemaValue) -> JsonSchemaValue:
+    if "properties" in written:
+        written.setdefault("additionalProperties", False)
+    return written
+
+
+def _tidy(node: Any) -> Any:
+    """A copy of a JSON Schema without the titles and marks, which tell the model nothing."""
+    if isinstance(node, list):
+        return [_tidy(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    tidy = {}
+    for key, value in node.items():
+        if key in _JSON_NAMED_CHILDREN:
+            tidy[key] = {name: _tidy(child) for name, child in value.items()}
+        elif key not in ("title", DECIMAL_MARK):
+            tidy[key] = _tidy(value) if key in _JSON_CHILDREN else value
+    return tidy
+
+
+def _tighten(node: Any, *, strict: bool) -> Any:
+    """A copy of a core schema that refuses what Pydantic would silently drop or misread."""
+    if isinstance(node, list | tuple):
+        return type(node)(_tighten(item, strict=strict) for item in node)
+    if not isinstance(node, dict):
+        return node
+    kind = node.get("type")
+    if not isinstance(kind, str):  # fields by name, or a union's members by tag
+        return {key: _tighten(child, strict=strict) for key, child in node.items()}
+
+    config = node.get("config", {})
+    strict = config.get("strict", False) if "config" in node else strict
+    node = {
+        key: _tighten(value, strict=strict) if key in _CORE_CHILDREN else value for key, value in node.items()
+    }
+    if kind in ("model", "dataclass", "typed-dict") and config.get("extra_fields_behavior") != "allow":
+        node["config"] = {**config, "extra_fields_behavior": "forbid"}
+    if node.get("extra_behavior") == "ignore":
+        node["extra_behavior"] = "forbid"
+    if kind in ("list", "set", "frozenset", "dict"):
+        node["fail_fast"] = True  # or a million bad items would make a million errors
+    if kind == "float":
+        node.setdefault("allow_inf_nan", False)
+
+    # A check hands on Python values, which a field in Pydantic's strict mode would refuse.
+    check = None if node.get("strict", strict) else _check_for(node)
+    if check is None:
+        return node
+    ref = node.pop("ref", None)
+    return core_schema.no_info_before_validator_function(check, node, ref=ref)
+
+
+def _check_for(node: dict[str, Any]) -> Callable[[Any], Any] | None:
+    match node["type"]:
+        case "int":
+            return _exact_integer
+        case "float":
+            return _not_boolean
+        case "date" | "datetime":
+            return _not_timestamp
+        case "literal" | "enum":
+            values = node.get("expected") or [member.value for member in node.get("members", ())]
+            if any(value in (0, 1) for value in values) and not any(
+                isinstance(value, bool) for value in values
+            ):
+                return _not_boolean
+    return None
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("Input should be a number, not a boolean")
+    return value
+
+
+def _exact_integer(value: Any) -> Any:
+    if isinstance(value, float) and abs(value) >= _LARGEST_EXACT_FLOAT:
+        raise ValueError("An integer this large should be written without a point or an exponent")
+    return _not_boolean(value)
+
+
+def _not_timestamp(value: Any) -> Any:
+    """Pydantic would read 20270102 as seconds since 1970."""
+    if isinstance(value, int | float) or (isinstance(value, str) and _BARE_NUMBER.fullmatch(value)):
+        raise ValueError("Input should be written like 2027-01-31 or 2027-01-31T09:30:00Z")
+    return value
+
+
+def _problems(error: ValidationError, arguments: dict[str, Any]) -> Iterator[Problem]:
+    for detail in error.errors(include_url=False, include_context=False, include_input=False):
+        yield (
+            _place(detail, arguments),
+            _MESSAGES.get(detail["type"], detail["msg"].removeprefix("Value error, ")),
+        )
+
+
+def _place(detail: ErrorDetails, value: Any) -> list[str | int]:
+    """The error's location, less the labels that Pydantic gives to the members of a union."""
+    place = []
+    for step in detail["loc"]:
+        if isinstance(value, dict | list) and step in (
+            value if isinstance(value, dict) else range(len(value))
+        ):
+            value = value[step]  # type: ignore[index]
+            place.append(step)
+    if detail["type"] == "missing":
+        place.append(detail["loc"][-1])
+    return place
