@@ -1,0 +1,6 @@
+"""Turns an OpenAPI 3.0 or 3.1 description into operations that a model can call. Nothing here uses the network."""
+
+from toolq.openapi.importer import Imported, load
+from toolq.openapi.operation import Operation, PreparedRequest
+
+__all__ = ["Imported", "Operation", "PreparedRequest", "load"]

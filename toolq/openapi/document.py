@@ -1,0 +1,129 @@
+"""Reads a spec and follows the references inside it."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import unquote
+
+import yaml
+
+from toolq.errors import ConfigurationError
+from toolq.openapi import yaml12
+
+MAX_SPEC_BYTES = 64 * 2**20
+
+Json = dict[str, Any]
+Spec = str | Path | Mapping[str, Any]
+T = TypeVar("T")
+
+
+class Unsupported(ConfigurationError):
+    """One part of a spec is broken or beyond toolq. The rest can still be used."""
+
+
+def expect(value: object, kind: type[T], what: str) -> T:
+    """Return `value` if it is of that kind. A key that is absent or left blank counts as empty."""
+    if value is None:
+        return kind()
+    if not isinstance(value, kind):
+        noun = {"dict": "a mapping", "list": "a list", "bool": "true or false", "str": "text"}[kind.__name__]
+        raise Unsupported(f"{what} must be {noun}, not {value!r:.40}")
+    return value
+
+
+def as_text(value: object) -> str:
+    """The text that the spec's author typed, even if YAML or JSON took it for a number or a boolean."""
+    if value is None or isinstance(value, str):
+        return value or ""
+    return getattr(value, "spelling", None) or json.dumps(value)
+
+
+class Document:
+    """A parsed OpenAPI 3.0 or 3.1 description."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.label = "The OpenAPI spec" if isinstance(spec, Mapping) else f"The OpenAPI spec {spec!s:.200}"
+        try:
+            root = _parse(spec)
+        except OSError as error:
+            raise ConfigurationError(
+                f"{self.label} cannot be opened ({error.strerror}): give the path of a local JSON or YAML file."
+            ) from error
+        except (ValueError, TypeError, RecursionError, yaml.YAMLError) as error:
+            problem = " ".join(str(error).replace('in "<byte string>", ', "at ").split())
+            raise ConfigurationError(f"{self.label} cannot be read: {problem}.") from error
+        self.root: Json = root if isinstance(root, dict) else {}
+        self._check_version()
+        self._targets: dict[str, Any] = {}
+
+    def _check_version(self) -> None:
+        version = as_text(self.root.get("openapi")).strip()
+        if not version and "swagger" in self.root:
+            raise ConfigurationError(f"{self.label} is Swagger 2: convert it to OpenAPI 3.0 or 3.1 first.")
+        if not re.match(r"3\.[01](\.|$)", version):
+            found = f"is version {version:.20}" if version else "has no `openapi` field"
+            raise ConfigurationError(f"{self.label} {found}: give an OpenAPI 3.0 or 3.1 description.")
+
+    def target(self, reference: object) -> Any:
+        """What one `$ref` points at."""
+        reference = expect(reference, str, "a $ref")
+        if reference not in self._targets:
+            self._targets[reference] = self._look_up(reference)
+        return self._targets[reference]
+
+    def resolve(self, value: object, what: str) -> Json:
+        """A parameter, body, response or path, which may be given as a chain of references."""
+        resolved = expect(value, dict, what)
+        followed: list[object] = []
+        while "$ref" in resolved:
+            reference = resolved["$ref"]
+            if reference in followed:
+                raise Unsupported(f"the $ref {reference!r} leads back to itself")
+            followed.append(reference)
+            overrides = {key: item for key, item in resolved.items() if key != "$ref"}
+            resolved = expect(self.target(reference), dict, what) | overrides
+        return resolved
+
+    def _look_up(self, reference: str) -> Any:
+        if not reference:
+            raise Unsupported("a $ref is empty (in YAML, a value that starts with # needs quotes)")
+        if not reference.startswith("#"):
+            raise Unsupported(f"the $ref {reference!r} is in another document: bundle the spec into one file")
+        if not reference.startswith("#/"):
+            raise Unsupported(
+                f"the $ref {reference!r} is not a JSON pointer such as '#/components/schemas/A'"
+            )
+        value: Any = self.root
+        try:
+            for step in unquote(reference[2:]).split("/"):
+                value = value[
+                    int(step) if isinstance(value, list) else step.replace("~1", "/").replace("~0", "~")
+                ]
+        except (LookupError, TypeError, ValueError):
+            raise Unsupported(f"the $ref {reference!r} points at nothing") from None
+        return value
+
+
+def _parse(spec: Spec) -> Any:
+    if isinstance(spec, Mapping):
+        # A private copy in which status codes and dates are text, whichever parser made the original.
+        return json.loads(json.dumps(spec, default=lambda v: dict(v) if isinstance(v, Mapping) else str(v)))
+    path = Path(spec)
+    with path.open("rb") as file:
+        content = file.read(MAX_SPEC_BYTES + 1)
+    if len(content) > MAX_SPEC_BYTES:
+        raise ValueError(f"it is larger than {MAX_SPEC_BYTES // 2**20} MiB")
+    if path.suffix.lower() == ".json":
+        return json.loads(content, object_pairs_hook=_unambiguous)
+    return yaml12.parse(content)
+
+
+def _unambiguous(pairs: list[tuple[str, Any]]) -> Json:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        for key, value in pairs:
+            if mapping[key] != value:
+                raise ValueError(f"the key {key!r} is given twice")
+    return mapping
