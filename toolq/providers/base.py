@@ -5,7 +5,7 @@ joined by commas with no brackets, so that a request is spliced from entries wit
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, ClassVar
@@ -118,7 +118,11 @@ class StreamReader(ABC):
 
 
 class Provider(ABC):
-    """One wire format. `salt` is unique to a turn, and seeds the call ids that have to be invented."""
+    """One wire format.
+
+    `salt` is unique to a turn, and seeds the call ids that have to be invented. `seen` holds the call ids
+    earlier in the history: a vendor may refuse a request that repeats one, so a repeat is replaced too.
+    """
 
     name: ClassVar[str]  # the model prefix: anthropic, openai or openai-chat
 
@@ -132,7 +136,10 @@ class Provider(ABC):
 
     @abstractmethod
     def frame(self, shape: RequestShape) -> tuple[bytes, bytes]:
-        """The head and tail of a streaming request: its body is `head + b",".join(entries) + tail`."""
+        """The head and tail of a streaming request: its body is `head + b",".join(entries) + tail`.
+
+        That takes at least one entry, and none that is empty. Raises ConfigurationError.
+        """
 
     @abstractmethod
     def user_entry(self, content: Content) -> bytes: ...
@@ -149,10 +156,14 @@ class Provider(ABC):
         """One entry from a user's own messages. Raises InvalidInput if, say, a call lacks its result."""
 
     @abstractmethod
-    def stream(self, salt: str) -> StreamReader: ...
+    def call_ids(self, entry: bytes) -> list[str]:
+        """The ids of the calls that a stored entry makes."""
 
     @abstractmethod
-    def parse(self, body: Mapping[str, Any], salt: str) -> Reply:
+    def stream(self, salt: str, seen: Container[str] = ()) -> StreamReader: ...
+
+    @abstractmethod
+    def parse(self, body: Mapping[str, Any], salt: str, seen: Container[str] = ()) -> Reply:
         """Read a whole, unstreamed response. Raises ModelError."""
 
     @abstractmethod

@@ -1,0 +1,332 @@
+"""Anthropic's Messages API."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import orjson
+
+from toolq.content import Block, Image, Text
+from toolq.errors import InvalidInput
+from toolq.providers import strict
+from toolq.providers.base import (
+    Endpoint,
+    ModelError,
+    Reply,
+    RequestShape,
+    Stop,
+    ToolResult,
+    ToolSchema,
+    Usage,
+)
+from toolq.providers.calls import CallList, resendable
+from toolq.providers.codec import (
+    Json,
+    as_written,
+    decode_entry,
+    decode_exact,
+    encode,
+    encode_entry,
+    well_formed,
+)
+from toolq.providers.environment import read_endpoint
+from toolq.providers.failures import quote
+from toolq.providers.sse import EventReader
+from toolq.providers.wire import (
+    Pairing,
+    WireFormat,
+    plain_text,
+    require_role,
+    result_content,
+    token_count,
+    without,
+)
+
+API_VERSION = "2026-10-21"
+# The API demands a cap, and thinking counts against it. Every model since Claude 4 allows this much.
+DEFAULT_MAX_TOKENS = 32_000
+
+_STOPS = {
+    "tool_use": Stop.CALLS,
+    "end_turn": Stop.FINISHED,
+    "stop_sequence": Stop.FINISHED,
+    "pause_turn": Stop.PAUSED,
+    "max_tokens": Stop.TRUNCATED,
+    "model_context_window_exceeded": Stop.CONTEXT_FULL,
+    "refusal": Stop.REFUSED,
+}
+_THINKING = ("thinking", "redacted_thinking")
+_SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+# For each delta that extends a block: its field, and the block's.
+_FRAGMENTS = {
+    "text_delta": ("text", "text"),
+    "thinking_delta": ("thinking", "thinking"),
+    "input_json_delta": ("partial_json", "input"),
+}
+
+
+class _MessagesReader(EventReader):
+    def __init__(self, parse: Callable[[Mapping[str, Any]], Reply]) -> None:
+        super().__init__(parse)
+        self._message: Json = {}
+        self._usage: Json = {}
+        self._blocks: dict[int, Json] = {}
+        self._fragments: dict[tuple[int, str], list[str]] = {}
+        self._stopped = False
+
+    def _take(self, event: Json, data: bytes) -> str | None:
+        kind = event.get("type")
+        if kind == "content_block_delta":
+            return self._extend(event["index"], event["delta"])
+        if kind == "content_block_start":
+            block = event["content_block"]
+            if block.get("input"):  # whole arguments, whose numbers must not be rounded
+                block = decode_exact(data)["content_block"]
+            return self._open(event["index"], block)
+        if kind == "message_start":
+            message = event["message"]
+            if message.get("content"):
+                message = decode_exact(data)["message"]
+            # A gateway that starts over must not leave the first try's calls behind.
+            self._blocks, self._fragments = {}, {}
+            self._message, self._usage = message, message.get("usage") or {}
+            return "".join(self._open(*numbered) for numbered in enumerate(message.get("content") or ()))
+        if kind == "message_delta":
+            for totals, news in ((self._message, event.get("delta")), (self._usage, event.get("usage"))):
+                totals.update({key: value for key, value in (news or {}).items() if value is not None})
+        elif kind == "message_stop":
+            self._stopped = self._ended = True
+        return None
+
+    def _open(self, index: int, block: Json) -> str:
+        if index in self._blocks:
+            raise ValueError("two blocks share an index")
+        self._blocks[index] = block
+        return block.get("text") or "" if block["type"] == "text" else ""
+
+    def _extend(self, index: int, delta: Json) -> str | None:
+        kind = delta["type"]
+        if kind in _FRAGMENTS:
+            source, target = _FRAGMENTS[kind]
+            fragment: str = delta[source]
+            self._fragments.setdefault((index, target), []).append(fragment)
+            return fragment if target == "text" else None
+        if kind == "citations_delta":
+            block = self._blocks[index]
+            block["citations"] = block.get("citations") or []
+            block["citations"].append(delta["citation"])
+        elif kind in ("signature_delta", "compaction_delta"):
+            self._blocks[index].update(without(delta, ("type",)))
+        return None
+
+    def _response(self) -> Json | None:
+        if not self._stopped:
+            return None
+        for (index, name), fragments in self._fragments.items():
+            block, joined = self._blocks[index], "".join(fragments)
+            if name != "input":
+                block[name] = (block.get(name) or "") + joined
+            elif joined:
+                block[name] = joined  # left as text, so that the model's own bytes are what is run
+        content = [self._blocks[index] for index in sorted(self._blocks)]
+        return {**self._message, "content": content, "usage": self._usage}
+
+
+class Anthropic(WireFormat):
+    name = "anthropic"
+    _vendor = "ANTHROPIC"
+    _reader = _MessagesReader
+    _history_field = "messages"
+    _call_marker = b'"tool_use"'
+
+    def endpoint(self, environ: Mapping[str, str]) -> Endpoint:
+        return read_endpoint(
+            environ,
+            vendor=self._vendor,
+            key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+            default_url="https://api.anthropic.com",
+            path="/v1/messages",
+            headers={"anthropic-version": API_VERSION},
+        )
+
+    def tool(self, schema: ToolSchema) -> Json:
+        return {
+            "name": schema.name,
+            "description": schema.description,
+            "input_schema": strict.parameters(schema, strict.ANTHROPIC),
+            "strict": schema.strict,
+        }
+
+    def _fields(self, shape: RequestShape, tools: list[Json]) -> Json:
+        strict.check_anthropic_request([tool for tool in tools[: len(shape.tools)] if tool["strict"]])
+        cache = shape.extra.get("cache_control", {"type": "ephemeral"} if shape.cache else None)
+        system = [{"type": "text", "text": shape.system}] if shape.system.strip() else []
+        # The top-level mark follows the history's end, so it serves one conversation. A second mark, after
+        # the tools and system prompt, lets every conversation of the agent share that prefix.
+        prefix = system or tools[: len(shape.tools)]
+        if cache and prefix and not any("cache_control" in tool for tool in tools):
+            prefix[-1]["cache_control"] = cache
+        return {
+            "max_tokens": shape.max_tokens or DEFAULT_MAX_TOKENS,
+            "cache_control": cache,
+            "system": system or None,
+            "tools": tools or None,
+            "tool_choice": _tool_choice(shape) if tools else None,
+        }
+
+    def _part(self, block: Block) -> Json:
+        if isinstance(block, Text):
+            return {"type": "text", "text": block.text}
+        if block.media_type == "text/plain" and not isinstance(block, Image):
+            source = {"type": "text", "media_type": block.media_type, "data": plain_text(block)}
+        else:
+            source = {"type": "base64", "media_type": block.media_type, "data": block.base64}
+        if isinstance(block, Image):
+            return {"type": "image", "source": source}
+        return {"type": "document", "source": source, "title": block.name or None}
+
+    def results_entry(self, results: Sequence[ToolResult]) -> bytes:
+        return encode({"role": "user", "content": list(map(self._result, results))}) if results else b""
+
+    def _result(self, result: ToolResult) -> Json:
+        content = result_content(result)
+        block: Json = {"type": "tool_result", "tool_use_id": result.vendor_id, "content": content}
+        if not isinstance(content, str):
+            block["content"] = [self._part(_text_only(part) if result.is_error else part) for part in content]
+        if result.is_error:
+            block["is_error"] = True
+        return block
+
+    def without_reasoning(self, entry: bytes) -> bytes:
+        if b'thinking"' not in entry:
+            return entry
+        messages = decode_entry(entry)
+        for message in messages:
+            if isinstance(message["content"], list):
+                message["content"] = _if_substantial(
+                    [block for block in message["content"] if block["type"] not in _THINKING]
+                )
+        return encode_entry([message for message in messages if message["content"]])
+
+    def _ids_called(self, message: Json) -> Iterable[str]:
+        return [block["id"] for block in _blocks(message) if block["type"] == "tool_use"]
+
+    def _imported(self, messages: list[Json]) -> list[Json]:
+        pairing, used = Pairing(), set()
+        for position, message in enumerate(messages):
+            require_role(message, ("user", "assistant", "system") if position else ("user", "assistant"))
+            if not message.get("content") or "tool_calls" in message:
+                raise InvalidInput(
+                    f"Message {position} of the history is empty or not in Anthropic's format; mend or remove it."
+                )
+            for block in _blocks(message) or [{"type": "text"}]:
+                block.pop("cache_control", None)  # a request may hold four marks, and `frame` places ours
+                if block["type"] == "tool_result" and message["role"] == "user":
+                    pairing.result(block["tool_use_id"])
+                elif message["role"] != "assistant":
+                    pairing.require_answered()
+            if message["role"] == "assistant":
+                pairing.require_answered()
+            for call_id in self._ids_called(message):
+                if call_id in used:
+                    raise InvalidInput(f"The history repeats the call id {call_id!r}; make each unique.")
+                used.add(call_id)
+                pairing.call(call_id)
+        pairing.require_answered()
+        # A response that was appended whole has more fields than a message may.
+        return [
+            {"role": message["role"], "content": message["content"]} if "stop_reason" in message else message
+            for message in messages
+        ]
+
+    def _read(self, body: Mapping[str, Any], calls: CallList) -> Reply:
+        reason = body.get("stop_reason")
+        if not reason:
+            raise ModelError("The model's reply has no stop reason.", retryable=True)
+        if reason == "schema_enforcement_failed":
+            raise ModelError(f"The model's reply broke a strict schema ({reason}).", retryable=True)
+        blocks = [_echo(block, calls) for block in body["content"]]
+        text = well_formed("".join(block["text"] for block in blocks if block["type"] == "text"))
+        stop = _STOPS.get(reason, Stop.OTHER)
+        if reason == "stop_sequence" and calls.calls:  # the sequence may have cut a call short
+            stop = Stop.OTHER
+        stop = calls.settle(stop, text)
+        blocks = _replayable(blocks, stop)
+        container = (body.get("container") or {}).get("id")
+        return Reply(
+            stop,
+            text,
+            calls.calls,
+            encode({"role": "assistant", "content": blocks}) if blocks else b"",
+            _usage(body.get("usage")),
+            "" if stop in (Stop.CALLS, Stop.FINISHED) else _detail(body),
+            {"container": container} if container else {},
+        )
+
+
+def _tool_choice(shape: RequestShape) -> Json | None:
+    mode = {"auto": "auto", "none": "none", "required": "any"}.get(shape.tool_choice)
+    choice: Json = {"type": mode} if mode else {"type": "tool", "name": shape.tool_choice}
+    if not shape.parallel and mode != "none":
+        choice["disable_parallel_tool_use"] = True
+    return None if choice == {"type": "auto"} else choice
+
+
+def _text_only(block: Block) -> Text:
+    if isinstance(block, Text):
+        return block
+    return Text(f"[A file ({block.media_type}) is left out, as an error can hold only text.]")
+
+
+def _blocks(message: Json) -> list[Json]:
+    return [] if isinstance(message["content"], str) else message["content"]
+
+
+def _echo(original: Mapping[str, Any], calls: CallList) -> Json:
+    block = without(original, ("parsed_output",))  # the SDK's own addition
+    if block["type"] == "tool_use":
+        block["id"], block["name"], arguments = calls.add(
+            block.get("id"), block.get("name"), block.get("input")
+        )
+        block["input"] = orjson.Fragment(arguments)
+    elif block["type"] in _SERVER_CALLS or "input" in block:
+        block["input"] = orjson.Fragment(resendable(as_written(block.get("input"))))
+    elif block["type"] == "text":
+        block["text"] = block.get("text") or ""
+    return block
+
+
+def _replayable(blocks: list[Json], stop: Stop) -> list[Json]:
+    """The blocks less those that the API would refuse to have back."""
+    blocks = [block for block in blocks if block["type"] != "text" or block["text"]]
+    if stop not in (Stop.CALLS, Stop.FINISHED, Stop.PAUSED):
+        answered = {block.get("tool_use_id") for block in blocks}
+        blocks = [
+            block
+            for block in blocks
+            if (block["type"] != "thinking" or block.get("signature"))
+            and (block["type"] not in _SERVER_CALLS or block.get("id") in answered)
+        ]
+    while stop is not Stop.PAUSED and blocks and (blocks[-1]["type"] in _THINKING or _is_blank(blocks[-1])):
+        blocks.pop()
+    return _if_substantial(blocks)
+
+
+def _is_blank(block: Json) -> bool:
+    return block["type"] == "text" and not block["text"].strip()
+
+
+def _if_substantial(blocks: list[Json]) -> list[Json]:
+    return [] if all(map(_is_blank, blocks)) else blocks
+
+
+def _detail(body: Mapping[str, Any]) -> str:
+    details = body.get("stop_details") or {}
+    said = ": ".join(details[key] for key in ("category", "explanation") if details.get(key))
+    return quote(said or body["stop_reason"])
+
+
+def _usage(usage: Mapping[str, Any] | None) -> Usage:
+    read = token_count(usage, "cache_read_input_tokens")
+    written = token_count(usage, "cache_creation_input_tokens")
+    fresh = token_count(usage, "input_tokens")
+    return Usage(fresh + read + written, token_count(usage, "output_tokens"), read, written)

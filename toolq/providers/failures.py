@@ -1,0 +1,165 @@
+"""Which failures of a model API are worth another attempt, and when."""
+
+import math
+import time
+from collections.abc import Mapping
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from toolq.providers.base import ModelError
+from toolq.providers.codec import decode
+
+MAX_QUOTED_CHARS = 600
+
+# What reading a reply raises when it does not have the shape that its format promises.
+SHAPE_ERRORS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+# These come as 429s, but waiting does not help.
+_OUT_OF_CREDIT = (
+    "insufficient_quota",
+    "credit_balance_exhausted",
+    "organization_usage_limit_exceeded",
+    "_spend_limit_exceeded",
+    "_spend_limit_reached",
+)
+# These come as 400s, but the fault is in what the model wrote and the next sample may be sound.
+_BAD_GENERATION = frozenset({"tool_use_failed", "json_validate_failed", "output_parse_failed"})
+_PASSING = frozenset(
+    {
+        "api_error",
+        "internal_error",
+        "internal_server_error",
+        "overloaded_error",
+        "rate_limit_error",
+        "rate_limit_exceeded",
+        "server_error",
+        "server_is_overloaded",
+        "service_unavailable_error",
+        "slow_down",
+        "timeout_error",
+        "unavailable_error",
+        "vector_store_timeout",
+    }
+)
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds that a response asks us to wait, if it says. `headers` answers to lower-case names."""
+    milliseconds = _duration(headers.get("retry-after-ms", ""))
+    if milliseconds is not None:
+        return milliseconds / 1000
+    value = headers.get("retry-after", "")
+    seconds = _duration(value)
+    if seconds is not None:
+        return seconds
+    try:
+        date = parsedate_to_datetime(value)
+        return max(0.0, date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return None
+
+
+def _duration(text: str) -> float | None:
+    try:
+        number = float(text)
+    except ValueError:
+        return None
+    return number if 0 <= number < math.inf else None
+
+
+def http_error(status: int, headers: Mapping[str, str], body: bytes, variables: str) -> ModelError:
+    """`variables` is the prefix of the vendor's environment variables, for the advice."""
+    try:
+        error = _error_object(decode(body))
+    except SHAPE_ERRORS:
+        error = {}
+    labels = _labels(error)
+    told = {"true": True, "false": False}.get(headers.get("x-should-retry", ""))
+    retryable = _settled_by(labels)
+    if retryable is None:
+        retryable = _is_passing(status) if told is None else told
+    advice = ""
+    if status == 401:
+        advice = f" Check {variables}_API_KEY."
+    elif status in (404, 405) or status < 400:
+        advice = f" Check the model's name and {variables}_BASE_URL."
+    said = _describe(labels, _message(error) or body[: 8 * MAX_QUOTED_CHARS].decode(errors="replace"))
+    return ModelError(
+        f"The model API answered {status}{said}{advice}",
+        retryable=retryable,
+        retry_after=retry_after(headers),
+        status=status,
+    )
+
+
+def reported_error(payload: Any) -> ModelError:
+    """An error inside a 200: an event of a stream, or a response that says it failed."""
+    error = _error_object(payload)
+    labels = _labels(error)
+    codes = [str(error.get(key)) for key in ("status_code", "code")]
+    status = next((int(code) for code in codes if len(code) == 3 and code.isdecimal()), None)
+    retryable = _settled_by(labels)
+    if retryable is None:
+        retryable = _is_passing(status) if status else not labels or not _PASSING.isdisjoint(labels)
+    said = _describe(labels, _message(error))
+    return ModelError(f"The model API reported an error{said}", retryable=retryable, status=status)
+
+
+def malformed(cause: Exception) -> ModelError:
+    # The cause's own message may quote the reply, which does not belong in a log.
+    return ModelError(f"The model API sent a malformed reply ({type(cause).__name__}).", retryable=True)
+
+
+def quote(text: object) -> str:
+    """A server's words as one bounded, printable line."""
+    head = str(text)[: 4 * MAX_QUOTED_CHARS]
+    line = " ".join("".join(char if char.isprintable() else " " for char in head).split())
+    if len(line) <= MAX_QUOTED_CHARS and len(head) < 4 * MAX_QUOTED_CHARS:
+        return line
+    # Cut between words: half of a key that the server echoed would escape redaction.
+    return line[:MAX_QUOTED_CHARS].rpartition(" ")[0] + " …"
+
+
+def _error_object(payload: Any) -> Mapping[str, Any]:
+    while True:
+        if isinstance(payload, list) and payload:  # Gemini
+            payload = payload[0]
+        elif not isinstance(payload, Mapping):
+            return {"message": payload}
+        elif isinstance(payload.get("error"), Mapping):
+            payload = payload["error"]
+        else:
+            return payload
+
+
+def _labels(error: Mapping[str, Any]) -> list[str]:
+    details = error.get("details")
+    found = (error.get("type"), error.get("code"), isinstance(details, Mapping) and details.get("error_code"))
+    return list(
+        dict.fromkeys(label for label in found if isinstance(label, str) and label not in ("", "error"))
+    )
+
+
+def _message(error: Mapping[str, Any]) -> str:
+    metadata = error.get("metadata")  # OpenRouter keeps the upstream's words here
+    said = error.get("message") or error.get("error") or error.get("detail")
+    return " ".join(
+        str(part) for part in (said, isinstance(metadata, Mapping) and metadata.get("raw")) if part
+    )
+
+
+def _settled_by(labels: list[str]) -> bool | None:
+    if any(label.endswith(_OUT_OF_CREDIT) for label in labels):
+        return False
+    return None if _BAD_GENERATION.isdisjoint(labels) else True
+
+
+def _is_passing(status: int) -> bool:
+    return status in (408, 409, 429) or status >= 500
+
+
+def _describe(labels: list[str], message: str) -> str:
+    kind = f" ({quote(', '.join(labels))})" if labels else ""
+    words = quote(message).rstrip(".")
+    return f"{kind}: {words}." if words else f"{kind}."
