@@ -1,0 +1,196 @@
+"""The HTTP server, and the script that it follows."""
+
+import asyncio
+import inspect
+import socket
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import Future
+from functools import partial
+from typing import Self
+
+from aiohttp import web
+from pydantic_core import from_json
+
+from toolq.errors import ConfigurationError, Unavailable
+from toolq.limits import MAX_HISTORY_BYTES
+from toolq_sandbox.model.chat import Chat
+from toolq_sandbox.model.delivery import send_error, send_turn
+from toolq_sandbox.model.history import Violation, require
+from toolq_sandbox.model.messages import Messages
+from toolq_sandbox.model.replies import HttpError, Reply, Turn, Usage, settle
+from toolq_sandbox.model.request import Request
+from toolq_sandbox.model.responses import Responses
+from toolq_sandbox.model.wire import MODEL_NAME, Wire
+
+Responder = Callable[[Request], Reply | Awaitable[Reply]]
+
+_KEY = "scripted-model-key"
+_KEPT_VIOLATIONS = 1_000
+_BYTES_PER_TOKEN = 4
+_BACKLOG = 4_096
+
+
+class ScriptedModel:
+    """Answers Messages, Chat Completions and Responses requests from a script, in a background thread.
+
+    A request that the vendor would refuse gets a 400, uses up no step and is described in `violations`, as is
+    an exception in the script. The others are kept in `requests`, unless `record` is false. Script functions
+    run on the server's event loop, so one that waits should be `async`.
+    """
+
+    def __init__(
+        self,
+        responder: Responder | None = None,
+        *,
+        host: str = "127.0.0.1",
+        port: int = 0,
+        record: bool = True,
+    ) -> None:
+        self.host, self.port, self.record = host, port, record
+        self.requests: list[Request] = []
+        self.violations: list[str] = []
+        self._responder = responder
+        self._steps: deque[Reply | Responder] = deque()
+        self._running: tuple[threading.Thread, Future[None]] | None = None
+
+    @property
+    def url(self) -> str:
+        if not self.port:
+            raise Unavailable("The scripted model has no port yet: call start() first.")
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
+
+    @property
+    def environ(self) -> dict[str, str]:
+        """The variables that point toolq, or a vendor's SDK, at this server."""
+        return {
+            "ANTHROPIC_BASE_URL": self.url,
+            "ANTHROPIC_API_KEY": _KEY,
+            "OPENAI_BASE_URL": f"{self.url}/v1",
+            "OPENAI_API_KEY": _KEY,
+        }
+
+    def script(self, *steps: Reply | Responder) -> None:
+        """Queue replies, to be used up in order, one per request."""
+        self._steps.extend([step if callable(step) else settle(step) for step in steps])
+
+    def respond(self, responder: Responder | None) -> Responder | None:
+        """Set the function that answers whenever the queue is empty. Works as a decorator too."""
+        self._responder = responder
+        return responder
+
+    def reset(self) -> None:
+        """Forget the script, the function and the records, so that tests can share one server."""
+        self._responder = None
+        self._steps.clear()
+        self.requests.clear()
+        self.violations.clear()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.stop()
+
+    def start(self) -> Self:
+        """Listen. After a `stop`, it listens on the same port again."""
+        if self._running is not None:
+            return self
+        family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
+        try:
+            listener = socket.create_server((self.host, self.port), family=family, backlog=_BACKLOG)
+        except (OSError, OverflowError) as error:
+            raise ConfigurationError(
+                f"The scripted model cannot listen on {self.host}:{self.port} ({error}): choose another address."
+            ) from error
+        self.port = listener.getsockname()[1]
+        stopped: Future[None] = Future()
+        thread = threading.Thread(
+            target=asyncio.run, args=[self._serve(listener, stopped)], name=MODEL_NAME, daemon=True
+        )
+        thread.start()
+        self._running = thread, stopped
+        return self
+
+    def stop(self) -> None:
+        """Drop any replies in progress, and close the port."""
+        if self._running is not None:
+            (thread, stopped), self._running = self._running, None
+            stopped.set_result(None)
+            thread.join()
+
+    async def _serve(self, listener: socket.socket, stopped: Future[None]) -> None:
+        app = web.Application(client_max_size=MAX_HISTORY_BYTES)
+        app.router.add_get("/health", _health)
+        for wire in (Messages(), Chat(), Responses()):
+            app.router.add_post(wire.path, partial(self._handle, wire))
+        runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
+        await runner.setup()
+        try:
+            await web.SockSite(runner, listener, backlog=_BACKLOG).start()
+            await asyncio.wrap_future(stopped)
+        finally:
+            await runner.cleanup()
+
+    async def _handle(self, wire: Wire, http: web.Request) -> web.StreamResponse:
+        try:
+            raw = await http.read()
+        except web.HTTPRequestEntityTooLarge:
+            return self._refuse(wire, f"The request is over {MAX_HISTORY_BYTES:,} bytes.", status=413)
+        try:
+            request = _read(wire, raw, http.headers)
+            if self.record:
+                self.requests.append(request)
+            reply = await self._next_reply(wire, request)
+            if isinstance(reply, Turn):
+                await asyncio.sleep(reply.delay)
+                reply = wire.instead_of(reply) or reply
+            if isinstance(reply, HttpError):
+                return send_error(wire, reply)
+            rendered = wire.render(reply, reply.usage or _estimate(raw, reply), request)
+        except Violation as violation:
+            return self._refuse(wire, str(violation))
+        except Exception as error:
+            # A 500 would be retried, and the script's own mistake hidden behind a timeout.
+            return self._refuse(wire, f"The script raised {type(error).__name__}: {error}")
+        return await send_turn(http, wire, reply, rendered, stream=bool(request.body.get("stream")))
+
+    async def _next_reply(self, wire: Wire, request: Request) -> Turn | HttpError:
+        step = self._steps.popleft() if self._steps else self._responder
+        if step is None:
+            problem = (
+                "The script ran out: queue more replies with script(), or set a function with respond()."
+            )
+            return HttpError(400, body=wire.error_body(400, problem))
+        reply = step(request) if callable(step) else step
+        return settle(await reply if inspect.isawaitable(reply) else reply)
+
+    def _refuse(self, wire: Wire, problem: str, status: int = 400) -> web.Response:
+        if len(self.violations) < _KEPT_VIOLATIONS:
+            self.violations.append(f"{wire.format}: {problem}")
+        return send_error(wire, HttpError(status, body=wire.error_body(status, problem)))
+
+
+async def _health(http: web.Request) -> web.Response:
+    return web.json_response({"status": "ok", "model": MODEL_NAME, "scripted": True})
+
+
+def _read(wire: Wire, raw: bytes, headers: Mapping[str, str]) -> Request:
+    try:
+        body = from_json(raw, allow_inf_nan=False)
+    except ValueError as error:
+        raise Violation(f"The body is not strict JSON in UTF-8: {error}.") from None
+    require(isinstance(body, dict), "The body must be a JSON object.")
+    try:
+        return wire.read(body, headers)
+    except KeyError as error:
+        raise Violation(f"A required field is missing: {error}.") from None
+    except (TypeError, AttributeError, ValueError) as error:
+        raise Violation(f"A field has the wrong type: {error}.") from None
+
+
+def _estimate(request: bytes, turn: Turn) -> Usage:
+    written = len(turn.text) + sum(len(call.name) + len(call.json) for call in turn.calls)
+    return Usage(len(request) // _BYTES_PER_TOKEN + 1, written // _BYTES_PER_TOKEN + 1)
