@@ -197,14 +197,11 @@ class Anthropic(WireFormat):
         return block
 
     def without_reasoning(self, entry: bytes) -> bytes:
-        if b'thinking"' not in entry:
+        messages = decode_entry(entry) if b'thinking"' in entry else []
+        if not any(block["type"] in _THINKING for message in messages for block in _blocks(message)):
             return entry
-        messages = decode_entry(entry)
-        for message in messages:
-            if isinstance(message["content"], list):
-                message["content"] = _if_substantial(
-                    [block for block in message["content"] if block["type"] not in _THINKING]
-                )
+        for message in filter(_blocks, messages):
+            message["content"] = [block for block in message["content"] if block["type"] not in _THINKING]
         return encode_entry([message for message in messages if message["content"]])
 
     def _ids_called(self, message: Json) -> Iterable[str]:
@@ -216,7 +213,7 @@ class Anthropic(WireFormat):
             require_role(message, ("user", "assistant", "system") if position else ("user", "assistant"))
             if not message.get("content") or "tool_calls" in message:
                 raise InvalidInput(
-                    f"Message {position} of the history is empty or not in Anthropic's format; mend or remove it."
+                    f"Message {position} of the history is empty or in another format; mend or remove it."
                 )
             for block in _blocks(message) or [{"type": "text"}]:
                 block.pop("cache_control", None)  # a request may hold four marks, and `frame` places ours
@@ -297,7 +294,7 @@ def _echo(original: Mapping[str, Any], calls: CallList) -> Json:
 
 def _replayable(blocks: list[Json], stop: Stop) -> list[Json]:
     """The blocks less those that the API would refuse to have back."""
-    blocks = [block for block in blocks if block["type"] != "text" or block["text"]]
+    blocks = [block for block in blocks if block["type"] != "text" or block["text"].strip()]
     if stop not in (Stop.CALLS, Stop.FINISHED, Stop.PAUSED):
         answered = {block.get("tool_use_id") for block in blocks}
         blocks = [
@@ -306,17 +303,9 @@ def _replayable(blocks: list[Json], stop: Stop) -> list[Json]:
             if (block["type"] != "thinking" or block.get("signature"))
             and (block["type"] not in _SERVER_CALLS or block.get("id") in answered)
         ]
-    while stop is not Stop.PAUSED and blocks and (blocks[-1]["type"] in _THINKING or _is_blank(blocks[-1])):
-        blocks.pop()
-    return _if_substantial(blocks)
-
-
-def _is_blank(block: Json) -> bool:
-    return block["type"] == "text" and not block["text"].strip()
-
-
-def _if_substantial(blocks: list[Json]) -> list[Json]:
-    return [] if all(map(_is_blank, blocks)) else blocks
+    while stop not in (Stop.CALLS, Stop.PAUSED) and blocks and blocks[-1]["type"] in _THINKING:
+        blocks.pop()  # a message may not end with thinking
+    return blocks
 
 
 def _detail(body: Mapping[str, Any]) -> str:

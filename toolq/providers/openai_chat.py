@@ -102,7 +102,7 @@ class OpenAIChat(OpenAIFormat):
                 part["type"] in ("tool_use", "tool_result", "input_text", "output_text") for part in parts
             ):
                 raise InvalidInput(
-                    f"Message {position} of the history is not in the Chat Completions format; mend or remove it."
+                    f"Message {position} of the history is empty or in another format; mend or remove it."
                 )
             if message["role"] == "tool":
                 pairing.result(message["tool_call_id"])
@@ -140,7 +140,7 @@ class OpenAIChat(OpenAIFormat):
 
 
 def _as_input(original: Mapping[str, Any]) -> Json:
-    """An assistant's message as a request takes it. Empty strings stay: DeepSeek wants its reasoning even so."""
+    """An assistant's message as a request takes it. Empty strings stay: DeepSeek wants even those."""
     message = {key: value for key, value in without(original, _REPLY_ONLY).items() if value not in (None, [])}
     message["role"] = "assistant"
     if not message.get("content"):

@@ -15,7 +15,7 @@ _ACCOUNT_HEADERS = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "O
 
 
 class OpenAIFormat(WireFormat):
-    """Both APIs cache prompts unasked. `prompt_cache_key` is not sent, as compatible servers may refuse it."""
+    """Both APIs cache prompts unasked. No `prompt_cache_key` is sent: compatible servers may refuse it."""
 
     _vendor = "OPENAI"
     _path: ClassVar[str]

@@ -1,6 +1,7 @@
 """OpenAI's Responses API, used statelessly."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 from toolq.content import Block, Image, Text
@@ -37,7 +38,7 @@ _CLIENT_ITEMS = (
 class _ResponsesReader(EventReader):
     def __init__(self, parse: Callable[[Mapping[str, Any]], Reply]) -> None:
         super().__init__(parse)
-        self._items: list[tuple[int, Json]] = []
+        self._items: dict[tuple[int, str], Json] = {}
         self._final: Json | None = None
 
     def _take(self, event: Json, data: bytes) -> str | None:
@@ -48,8 +49,10 @@ class _ResponsesReader(EventReader):
         if kind == "response.output_item.done":
             if _has_parsed_arguments(event["item"]):
                 event = decode_exact(data)
-            index = event.get("output_index")
-            self._items.append((len(self._items) if index is None else index, event["item"]))
+            item, index = event["item"], event.get("output_index")
+            # An item sent twice counts once, and two items given one index count twice.
+            identity = str([item.get(name) for name in ("type", "call_id", "arguments")])
+            self._items[len(self._items) if index is None else index, identity] = item
         elif kind == "response.created":
             self._items.clear()  # a gateway that starts over must not leave the first try's calls behind
         elif kind in _TERMINAL_EVENTS:
@@ -64,11 +67,9 @@ class _ResponsesReader(EventReader):
         if self._final is None:
             return None
         # Some servers leave the last event's output empty, and some send no event for an item that was cut.
-        # Where both are given and differ in number, the last event's is the server's final word.
-        output = self._final.get("output")
-        if output and len(output) != len(self._items):
+        if len(self._final.get("output") or ()) > len(self._items):
             return self._final
-        return {**self._final, "output": [item for _, item in sorted(self._items, key=lambda pair: pair[0])]}
+        return {**self._final, "output": [self._items[key] for key in sorted(self._items, key=itemgetter(0))]}
 
 
 def _has_parsed_arguments(item: Json) -> bool:
@@ -152,7 +153,7 @@ class OpenAIResponses(OpenAIFormat):
                 require_role(item, ("user", "assistant", "system", "developer"))
                 if item.get("content") is None or "tool_calls" in item or _has_foreign_parts(item):
                     raise InvalidInput(
-                        f"Item {position} of the history is not in the Responses format; mend or remove it."
+                        f"Item {position} of the history is empty or in another format; mend or remove it."
                     )
                 if item["role"] != "assistant":
                     pairing.require_answered()
@@ -247,8 +248,10 @@ def _replayable(items: list[Json], unanswerable: set[int], *, whole: bool) -> li
             continue
         if kind == "message":
             parts = item.get("content") or ()
-            item["content"] = [part for part in parts if part["type"] != "output_text" or part["text"]]
-            usable = bool(item["content"])
+            usable = any(part["type"] != "output_text" or part["text"].strip() for part in parts)
+            if reasoning and not usable:  # a later call needs the reasoning, and the reasoning needs this
+                reasoning.append(item)
+                continue
         elif kind == "function_call":
             usable = True
             if item.get("id") in ids:

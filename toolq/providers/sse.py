@@ -11,6 +11,7 @@ from toolq.providers.failures import SHAPE_ERRORS, malformed, reported_error
 
 # Several times the longest reply that any model writes, at one event for each token.
 MAX_STREAM_BYTES = 256 * 2**20
+_CUT_SHORT = "The model's stream ended before its reply did."
 
 
 class EventSplitter:
@@ -113,6 +114,7 @@ class EventReader(StreamReader):
         except ModelError as error:
             if error.__cause__ is None:  # the server's own error, rather than half of an event
                 raise
+            raise ModelError(_CUT_SHORT, retryable=True) from error
         try:
             response = self._response()
         except SHAPE_ERRORS as cause:
@@ -121,4 +123,4 @@ class EventReader(StreamReader):
             return self._parse(response)
         if self._size > 2 and not self._began:
             raise ModelError("The model API sent no events; check that its URL is right.", retryable=True)
-        raise ModelError("The model's stream ended before its reply did.", retryable=True)
+        raise ModelError(_CUT_SHORT, retryable=True)

@@ -83,7 +83,12 @@ def parameters(tool: ToolSchema, rules: Rules) -> Json:
     """The schema to send for a tool. Raises ConfigurationError if it is strict and cannot be."""
     if not tool.strict:
         return {"type": "object", "properties": {}, **tool.parameters}
-    return _Conversion(tool, rules).run()
+    try:
+        return _Conversion(tool, rules).run()
+    except (AttributeError, RecursionError, TypeError) as cause:
+        raise ConfigurationError(
+            f"Tool {tool.name!r} cannot be strict: its schema is malformed or nested too deeply ({cause})."
+        ) from cause
 
 
 def check_anthropic_request(definitions: Sequence[Json]) -> None:
@@ -153,13 +158,13 @@ class _Conversion:
 
         notes = []
         for keyword, value in source.items():
-            if keyword in _WORTH_SAYING:
-                if self._takes(keyword, value) and (
-                    "type" in schema or (keyword == "default" and not shapes & {"$ref"})
-                ):
-                    schema[keyword] = value
-                else:
-                    notes.append(f"{keyword}: {encode(value).decode()}")
+            if keyword not in _WORTH_SAYING:
+                continue
+            has_a_place = "$ref" not in schema if keyword == "default" else "type" in schema
+            if has_a_place and self._takes(keyword, value):
+                schema[keyword] = value
+            else:
+                notes.append(f"{keyword}: {encode(value).decode()}")
         words = [source.get("description"), f"({', '.join(notes)})" if notes else None]
         if description := " ".join(filter(None, words)):
             if "$ref" in schema and self._rules.all_required:  # OpenAI takes nothing beside a reference
@@ -200,17 +205,7 @@ class _Conversion:
         values = [source["const"]] if "const" in source else source.get("enum")
         declared = source.get("type")
         if values is not None:
-            if not values or not all(type(value) in _JSON_TYPES for value in values):
-                self._refuse(place, "lists values that are not strings, numbers, booleans or null")
-            kinds = list(dict.fromkeys(_JSON_TYPES[type(value)] for value in values))
-            if len(kinds) == 1:
-                return {"type": kinds[0], "enum": list(values)}
-            return {
-                "anyOf": [
-                    {"type": kind, "enum": [value for value in values if _JSON_TYPES[type(value)] == kind]}
-                    for kind in kinds
-                ]
-            }
+            return self._enumeration(values, place)
         if declared is None and "properties" in source:
             declared = "object"
         if not declared:
@@ -222,6 +217,18 @@ class _Conversion:
         if "array" in kinds:
             schema["items"] = self._items(source, f"{place}[]")
         return schema
+
+    def _enumeration(self, values: Sequence[Any], place: str) -> Json:
+        if not values or not all(type(value) in _JSON_TYPES for value in values):
+            self._refuse(place, "lists values that are not strings, numbers, booleans or null")
+        by_type: dict[str, list[Any]] = {}
+        for value in values:
+            by_type.setdefault(_JSON_TYPES[type(value)], []).append(value)
+        variants = [
+            {"type": kind} if kind == "null" else {"type": kind, "enum": members}
+            for kind, members in by_type.items()
+        ]
+        return variants[0] if len(variants) == 1 else {"anyOf": variants}
 
     def _object(self, source: Json, place: str) -> Json:
         properties = source.get("properties") or {}

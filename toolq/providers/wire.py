@@ -143,7 +143,7 @@ class Pairing:
     def require_answered(self) -> None:
         if self._open:
             raise InvalidInput(
-                f"The history's call {next(iter(self._open))!r} has no result; add one straight after its turn."
+                f"The history's call {next(iter(self._open))!r} has no result; add one right after it."
             )
 
 
