@@ -59,6 +59,13 @@ class Document(_File):
 
     def __post_init__(self) -> None:
         self._require_type(DOCUMENT_TYPES)
+        if self.media_type == "text/plain":
+            try:
+                self.data.decode()
+            except UnicodeDecodeError as error:
+                raise InvalidInput(
+                    f"The document {self.name!r} is not UTF-8 ({error}); save it as UTF-8."
+                ) from None
 
     @classmethod
     def from_path(cls, path: str | Path) -> Self:

@@ -102,7 +102,7 @@ class EmbeddedRedis:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 return
-            binary = _find_binary()
+            binary = find_binary()
             path = self.directory / "redis.sock"
             leftovers = [self.directory / "url", path]
             if len(os.fsencode(path)) > _MAX_SOCKET_PATH_BYTES:
@@ -154,7 +154,7 @@ def _answers(path: Path) -> bool:
         return False
 
 
-def _find_binary() -> str:
+def find_binary() -> str:
     for name in ("redis-server", "valkey-server"):
         binary = shutil.which(name)
         if binary and _major_version(binary) >= _OLDEST_VERSION:

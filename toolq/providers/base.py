@@ -73,6 +73,7 @@ class RequestedCall:
     vendor_id: str  # not empty, unique in its reply, and the same as in the reply's entry
     name: str
     arguments: bytes  # as the model wrote them, so perhaps not JSON; `{}` where it wrote nothing
+    given_id: str = field(default="", compare=False)  # as the vendor sent it, however empty or repeated
 
 
 @dataclass(slots=True)

@@ -32,11 +32,11 @@ class CallList:
         self._taken: set[str] = set()
 
     def add(self, vendor_id: object, name: str | None, arguments: Any) -> Echo:
-        call_id = well_formed(vendor_id) if isinstance(vendor_id, str) else ""
+        call_id = given_id = well_formed(vendor_id) if isinstance(vendor_id, str) else ""
         if not self._is_free(call_id):
             call_id = next(filter(self._is_free, map(self._invent_id, itertools.count())))
         self._taken.add(call_id)
-        call = RequestedCall(call_id, well_formed(name or ""), as_written(arguments))
+        call = RequestedCall(call_id, well_formed(name or ""), as_written(arguments), given_id)
         self.calls.append(call)
         return Echo(
             call_id,

@@ -1,0 +1,177 @@
+"""What a reply means for its run: calls to publish, an answer, a correction, or a named failure."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import orjson
+
+from toolq import limits
+from toolq.output import ANSWER_TOOL, Output
+from toolq.planning import CUT_OFF, not_runnable, plan_calls
+from toolq.providers import Reply, Stop, ToolResult
+from toolq.store.claims import TurnCommit
+from toolq_orchestrator.pinned import PinnedAgent
+
+_MOST_IN_A_ROW = {"cut": 2, "paused": 10, "invalid": 3}
+_FAILURES = {
+    Stop.TRUNCATED: "The model's reply was cut off at its token limit; raise the agent's max_tokens.",
+    Stop.CONTEXT_FULL: "The conversation no longer fits the model's context window.",
+    Stop.REFUSED: "The model refused.",
+    Stop.OTHER: "The model stopped for a reason that toolq does not know.",
+}
+
+
+class Unusable(Exception):
+    """The run fails, and this turn stays out of its history."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        self.reason, self.message = reason, message
+
+
+@dataclass(slots=True)
+class Memo:
+    """What the orchestrator remembers of a run between turns."""
+
+    usage: list[int] = field(default_factory=lambda: [0, 0, 0, 0])
+    # Budgets count from the start, or from the last `run.retry()`.
+    resumed: int = 0
+    turns: int = 0
+    calls: int = 0
+    tokens: int = 0
+    setback: str = ""  # the kind of turn that has just been repeated, and how often
+    setbacks: int = 0
+    has_called: bool = False  # a forced tool_choice has been satisfied
+    carry: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, stored: bytes, resumed: int) -> Self:
+        fields = orjson.loads(stored) if stored else {}
+        memo = cls(
+            **{name: fields[name] for name in fields.keys() & cls.__slots__}
+        )  # newer code may add some
+        if memo.resumed != resumed:
+            return cls(memo.usage, resumed, has_called=memo.has_called, carry=memo.carry)
+        return memo
+
+    def count(self, reply: Reply) -> None:
+        used = reply.usage
+        added = (used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens)
+        self.usage = [total + more for total, more in zip(self.usage, added, strict=True)]
+        self.turns, self.tokens, self.carry = self.turns + 1, self.tokens + used.total_tokens, reply.carry
+
+
+class Decision:
+    def __init__(self, agent: PinnedAgent, memo: Memo, reply: Reply, dry_run: bool) -> None:
+        self._agent, self._memo, self._reply, self._dry_run = agent, memo, reply, dry_run
+        self._commit = TurnCommit([reply.entry] if reply.entry else [], b"")
+        self._setback = ""
+
+    def commit(self) -> TurnCommit:
+        """Raises Unusable."""
+        reply, memo = self._reply, self._memo
+        if len(reply.calls) > limits.MAX_CALLS_PER_TURN:
+            raise Unusable(
+                "too_many_calls",
+                f"The model made {len(reply.calls):,} calls in a turn; the limit is {limits.MAX_CALLS_PER_TURN:,}.",
+            )
+        memo.count(reply)
+        if reply.stop is Stop.CALLS:
+            self._on_calls()
+        elif reply.stop is Stop.FINISHED:
+            self._on_finished()
+        elif reply.stop is Stop.PAUSED:
+            self._try_again("paused", "paused", "The model paused its turn again and again.")
+            self._refuse_calls("failed", "This call did not run, because the turn was paused. Make it again.")
+        elif reply.stop is Stop.TRUNCATED and reply.calls:
+            self._refuse_calls("failed", CUT_OFF)
+            self._try_again("cut", reply.stop, _FAILURES[reply.stop])
+        else:
+            self._fail(reply.stop, f"{_FAILURES[reply.stop]} {reply.detail}".strip())
+        if not self._commit.ending:
+            self._check_budgets()
+        if not self._setback:
+            memo.setback, memo.setbacks = "", 0
+        self._commit.memo = orjson.dumps(memo)
+        return self._commit
+
+    def _refuse_calls(self, state: str, why: str) -> None:
+        self._commit.calls = [item for call in self._reply.calls for item in not_runnable(call, state, why)]
+
+    def _fail(self, reason: str, message: str) -> None:
+        commit = self._commit
+        commit.ending, commit.reason, commit.message = "failed", str(reason), message
+        commit.answer = orjson.dumps([self._reply.text, None])
+        if reason != Stop.TRUNCATED or not commit.calls:
+            self._refuse_calls("cancelled", f"This call did not run: the run stopped ({reason}).")
+        if not self._reply.calls and len(commit.entries) == 1:
+            commit.entries = []  # `run.retry()` could not send a history that ends on the model's own turn
+
+    def _succeed(self, output: str | None) -> None:
+        self._commit.ending, self._commit.answer = "succeeded", orjson.dumps([self._reply.text, output])
+
+    def _try_again(self, setback: str, reason: str, message: str) -> None:
+        memo, self._setback = self._memo, setback
+        memo.setback, memo.setbacks = setback, memo.setbacks + 1 if memo.setback == setback else 1
+        if memo.setbacks > _MOST_IN_A_ROW[setback]:
+            self._fail(reason, message)
+
+    def _on_calls(self) -> None:
+        agent, calls = self._agent, self._reply.calls
+        if agent.answer and len(calls) == 1 and calls[0].name == ANSWER_TOOL:
+            return self._on_answer_call(agent.answer)
+        choice = agent.fields["tool_choice"]
+        self._memo.has_called = self._memo.has_called or any(
+            choice in ("required", call.name) for call in calls
+        )
+        self._memo.calls += len(calls)
+        refusals = {ANSWER_TOOL: f"Call {ANSWER_TOOL} alone, after your other calls."} if agent.answer else {}
+        if choice == "none":  # some servers ignore it
+            refusals = {call.name: "This call did not run: answer without tools." for call in calls}
+        self._commit.calls = plan_calls(
+            calls,
+            agent.tools,
+            one_by_one=not agent.fields["parallel"],
+            dry_run=self._dry_run,
+            refusals=refusals,
+        )
+        return None
+
+    def _on_answer_call(self, answer: Output) -> None:
+        call = self._reply.calls[0]
+        try:
+            output = answer.check(call.arguments)
+        except ValueError as problem:
+            result = ToolResult(call.vendor_id, f"The answer is not valid: {problem}. Correct it.", True)
+            self._reply.calls = []  # it is answered here, not by a call record
+            self._commit.entries.append(self._agent.provider.results_entry([result]))
+            self._try_again("invalid", "invalid_output", f"The model's answer stayed invalid: {problem}")
+        else:
+            self._commit.entries.append(
+                self._agent.provider.results_entry([ToolResult(call.vendor_id, "Received.", False)])
+            )
+            self._succeed(output)
+
+    def _on_finished(self) -> None:
+        answer = self._agent.answer
+        if answer is None:
+            return self._succeed(None)
+        try:
+            return self._succeed(answer.check(self._reply.text))
+        except ValueError:
+            self._commit.entries.append(
+                self._agent.provider.user_entry(f"Give your answer by calling {ANSWER_TOOL}.")
+            )
+            return self._try_again("invalid", "invalid_output", f"The model never called {ANSWER_TOOL}.")
+
+    def _check_budgets(self) -> None:
+        """The run would go on. Calls whose results the model could not read are not run."""
+        memo, budgets = self._memo, self._agent.fields
+        for name, used, may_equal in (
+            ("max_turns", memo.turns, False),
+            ("max_calls", memo.calls, True),
+            ("max_total_tokens", memo.tokens, False),
+        ):
+            budget = budgets[name]
+            if budget is not None and (used > budget or (used == budget and not may_equal)):
+                return self._fail(name, f"It reached the agent's {name} of {budget:,}.")
+        return None

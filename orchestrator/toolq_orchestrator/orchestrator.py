@@ -1,0 +1,184 @@
+"""The orchestrator's role: one turn from its claim to its commit."""
+
+import os
+from collections import OrderedDict
+from collections.abc import Awaitable, Mapping
+
+from toolq import App, ConfigurationError, limits, tracing
+from toolq.history import entries_for
+from toolq.logs import log
+from toolq.providers import ModelError, Reply
+from toolq.queue.intake import Slots
+from toolq.queue.job import Job, Stopped
+from toolq.queue.permits import MARGIN, Permit
+from toolq.queue.process import Offer, Process
+from toolq.redaction import redacted_traceback
+from toolq.store.claims import TurnClaim, TurnCommit
+from toolq_orchestrator.decision import Decision, Memo, Unusable
+from toolq_orchestrator.model import ModelClient, Route
+from toolq_orchestrator.pinned import PinnedAgent
+from toolq_orchestrator.text import TextStream
+from toolq_orchestrator.transcripts import Transcript, Transcripts
+
+DEFAULT_CONCURRENCY = 500
+_CACHED_AGENTS = 256
+_WORTH_A_POINTER = 256
+
+
+def _pointers(claim: TurnClaim, entries: list[bytes], first_index: int) -> list[bytes]:
+    """Lets the store drop its own copy of each long prompt or result that the new entries hold intact."""
+    run, pointers = claim.run, []
+    names = (
+        [b"prompt"]
+        if run["turn"] == 0
+        else [b"r:%d:%d" % (run["turn"], n) for n in range(run.get("width", 0))]
+    )
+    offset = 0
+    for name, item in zip(names, claim.unread[len(claim.unread) - len(names) :], strict=True):
+        if len(item.value) >= _WORTH_A_POINTER and item.state in ("prompt", "succeeded"):
+            found = entries[-1].find(memoryview(item.value)[1:], offset)
+            if found >= 0:
+                offset, index = found + len(item.value) - 1, first_index + len(entries) - 1
+                pointers += [name, b"@%c%d,%d,%d" % (item.value[0], index, found, len(item.value) - 1)]
+    return pointers
+
+
+class Orchestrator:
+    """`environ` holds the vendors' keys and base URLs."""
+
+    name = "orchestrator"
+
+    def __init__(
+        self, app: App, *, concurrency: int = DEFAULT_CONCURRENCY, environ: Mapping[str, str] = os.environ
+    ) -> None:
+        self._app, self._slots = app, Slots(concurrency)
+        self._model = ModelClient(environ, app.settings.model_silence_seconds)
+        self._environ = environ
+        self._agents: OrderedDict[tuple[str, str], tuple[PinnedAgent, Route]] = OrderedDict()
+        self._transcripts = Transcripts()
+
+    def check_keys(self) -> None:
+        """Raises ConfigurationError if no agent could run. Otherwise only the runs that lack a key will fail."""
+        problems = []
+        for agent in self._app.agents.values():
+            try:
+                agent.provider.endpoint(self._environ)
+            except ConfigurationError as error:
+                problems.append((agent.name, error))
+        if problems and len(problems) == len(self._app.agents):
+            raise problems[0][1]
+        for name, problem in problems:
+            log.warning(str(problem), agent=name)
+
+    async def start(self, process: Process) -> Offer:
+        self._process, self._store = process, process.store
+        rules: dict[str, object] = {}
+        for agent in self._app.agents.values():
+            rules[f"agent:{agent.name}"] = agent.throttle and [agent.throttle.name]
+            if agent.throttle:
+                rules[f"limit:{agent.throttle.name}"] = agent.throttle.rule
+        return Offer([(["turns"], [self._slots])], self._slots, ["turns"], rules=rules)
+
+    async def stop(self) -> None:
+        await self._model.close()
+
+    async def handle(self, job: Job) -> None:
+        store, known = self._store, self._transcripts.take(job.id)
+        claim = await store.claim_turn(job.id, job.token, known.nonce, len(known.entries))
+        if claim is None:
+            return None
+        job.is_leased = True
+        if self._process.is_draining:
+            job.stop(Stopped.SHUTDOWN)
+        text, timeout = TextStream(store, job), self._app.settings.model_timeout_seconds
+        turn = await job.supervise(self._take_turn(job, claim, known, text), timeout)
+        rest, run_id = text.take_rest(), claim.run["id"]
+        try:
+            if not turn.done() or turn.cancelled():
+                if job.stopped is not Stopped.TIMEOUT:
+                    return await store.release_turn(job.id, job.token, "handback")
+                raise ModelError(f"The model did not finish within {timeout:g} s.", retryable=True)
+            commit, transcript = turn.result()
+        except Unusable as failure:
+            log.error("A run failed", run=run_id, reason=failure.reason, cause=failure.message)
+            await store.release_turn(job.id, job.token, "fail", failure.reason, failure.message)
+        except ModelError as error:
+            verdict = "fail" if not error.retryable else "throttled" if error.status == 429 else "retry"
+            # A vendor's message may quote the prompt, so it goes to the run's record and not to the log.
+            log.warning("A model request failed", run=run_id, status=error.status, will_retry=error.retryable)
+            await store.release_turn(job.id, job.token, verdict, "model_error", str(error), error.retry_after)
+        except Exception as error:
+            log.error("A turn failed", run=run_id, traceback=redacted_traceback(error))
+            await store.release_turn(
+                job.id, job.token, "retry", "", f"The orchestrator raised {type(error).__name__}."
+            )
+        else:
+            if await store.commit_turn(job.id, job.token, commit, rest):
+                if commit.ending:
+                    log.info("A run ended", run=run_id, state=commit.ending, reason=commit.reason or None)
+                else:
+                    self._transcripts.keep(job.id, transcript)
+
+    async def _load_agent(self, name: str, pin_hash: str) -> tuple[PinnedAgent, Route]:
+        pin = await self._store.pin(pin_hash)
+        if pin is None:
+            raise Unusable("configuration", "Its pinned agent is gone from Redis; was it evicted or deleted?")
+        agent = PinnedAgent(pin, self._app.agents.get(name))
+        if agent.lacks_code:  # in a rolling deploy, another orchestrator has it
+            raise ModelError(f"This orchestrator's code does not declare the agent {name!r}.", retryable=True)
+        try:
+            loaded = self._agents[name, pin_hash] = agent, self._model.route(agent.provider, agent.headers)
+        except ConfigurationError as error:
+            raise Unusable("configuration", str(error)) from None
+        if len(self._agents) > _CACHED_AGENTS:
+            self._agents.popitem(last=False)
+        return loaded
+
+    async def _take_turn(
+        self, job: Job, claim: TurnClaim, known: Transcript, text: TextStream
+    ) -> tuple[TurnCommit, Transcript]:
+        run = claim.run
+        key = run["agent"], run["pin"]
+        agent, route = self._agents.get(key) or await self._load_agent(*key)
+        transcript = known.caught_up(claim, agent.provider)
+        unread = entries_for(agent.provider, claim.unread)
+        if transcript.size + sum(map(len, unread)) > limits.MAX_HISTORY_BYTES:
+            raise Unusable(
+                "history_too_large",
+                f"The history is over the limit of {limits.MAX_HISTORY_BYTES:,} bytes; start a new conversation.",
+            )
+        memo = Memo.read(claim.memo, run.get("resumed", 0))
+        head, tail = agent.frame(
+            "auto" if memo.has_called else agent.fields["tool_choice"], claim.system, memo.carry
+        )
+        body = b"".join((head, b",".join(filter(None, transcript.entries + unread)), tail))
+        reader = agent.provider.stream(f"{run['nonce'][:8]}{run['turn']}", transcript.call_ids)
+
+        if claim.rated:
+            permit = Permit(self._store, claim.rated, job.token)
+            permit.report_within(MARGIN * permit.window)
+        if tracing.enabled():
+            reply = await self._ask_in_span(claim, agent, self._model.ask(route, body, reader, text.add))
+        else:
+            reply = await self._model.ask(route, body, reader, text.add)
+
+        transcript.call_ids.update(call.vendor_id for call in reply.calls)
+        commit = Decision(agent, memo, reply, "dry" in run).commit()
+        commit.pointers = _pointers(claim, unread, len(transcript.entries))
+        commit.entries = unread + commit.entries
+        transcript.extend(commit.entries)
+        return commit, transcript
+
+    async def _ask_in_span(self, claim: TurnClaim, agent: PinnedAgent, request: Awaitable[Reply]) -> Reply:
+        attributes = {
+            "gen_ai.provider.name": agent.provider.name.partition("-")[0],
+            "gen_ai.request.model": agent.model,
+            "gen_ai.conversation.id": claim.run.get("conversation"),
+            "toolq.run.id": claim.run["id"],
+        }
+        with tracing.span("chat", agent.model, attributes, claim.run.get("trace", "")) as span:
+            reply = await request
+            span.set_attribute("gen_ai.usage.input_tokens", reply.usage.input_tokens)
+            span.set_attribute("gen_ai.usage.output_tokens", reply.usage.output_tokens)
+            span.set_attribute("gen_ai.response.finish_reasons", [reply.stop.value])
+            return reply

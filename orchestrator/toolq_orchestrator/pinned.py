@@ -1,0 +1,58 @@
+"""An agent as a run pinned it, and the requests that it makes."""
+
+from typing import Any
+
+import orjson
+
+from toolq import Agent
+from toolq.output import ANSWER_TOOL
+from toolq.providers import RequestShape, ToolSchema, split_model
+
+_ANSWER_DESCRIPTION = "Give the final answer. Call this once, alone, when the task is done."
+_ANSWER_INSTRUCTION = f"When you have the answer, give it by calling the {ANSWER_TOOL} tool."
+
+
+class PinnedAgent:
+    """`code` is this process's declaration of the agent, for what a run does not pin."""
+
+    def __init__(self, pin: bytes, code: Agent | None) -> None:
+        self.fields: dict[str, Any] = orjson.loads(pin)
+        self.tools: dict[str, Any] = self.fields["tools"]
+        self.provider, self.model = split_model(self.fields["model"])
+        self.answer = code.answer if code and self.fields["output"] else None
+        self.lacks_code = self.fields["needs_code"] and (
+            code is None or (self.fields["output"] and not self.answer)
+        )
+        # After a deploy that changed the vendor, the new parameters and headers are not for this run.
+        is_same_vendor = code is not None and code.provider is self.provider
+        self.headers = dict(code.headers) if code and is_same_vendor else {}
+        self._extra = dict(code.extra) if code and is_same_vendor else {}
+        self._frames: dict[str, tuple[bytes, bytes]] = {}
+
+    def frame(self, tool_choice: str, system: str, carry: dict[str, Any]) -> tuple[bytes, bytes]:
+        if system or carry:
+            return self._frame(tool_choice, system, carry)
+        if tool_choice not in self._frames:
+            self._frames[tool_choice] = self._frame(tool_choice, "", {})
+        return self._frames[tool_choice]
+
+    def _frame(self, tool_choice: str, system: str, carry: dict[str, Any]) -> tuple[bytes, bytes]:
+        fields = self.fields
+        tools = [
+            ToolSchema(name, t["description"], t["parameters"], t["strict"]) for name, t in self.tools.items()
+        ]
+        prompts = [fields["system"], system]
+        if fields["output"]:
+            tools.append(ToolSchema(ANSWER_TOOL, _ANSWER_DESCRIPTION, fields["output"]))
+            prompts.append(_ANSWER_INSTRUCTION)
+        shape = RequestShape(
+            model=self.model,
+            system="\n\n".join(filter(None, prompts)),
+            tools=tools,
+            tool_choice=tool_choice,
+            parallel=fields["parallel"],
+            max_tokens=fields["max_tokens"],
+            cache=fields["cache"],
+            extra=self._extra | carry,
+        )
+        return self.provider.frame(shape)

@@ -1,0 +1,54 @@
+"""Histories that this process has seen, so that a turn fetches only what is new. History is append-only."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from toolq.providers import Provider
+from toolq.store.claims import TurnClaim
+
+_CACHE_BYTES = 64 * 2**20
+_OVERHEAD_BYTES = 1024
+
+
+@dataclass(slots=True)
+class Transcript:
+    nonce: str = ""  # of the run: an id can be used again once its run has expired
+    entries: list[bytes] = field(default_factory=list)  # as they are sent, so some may be empty
+    size: int = 0
+    call_ids: set[str] = field(default_factory=set)
+
+    def extend(self, entries: Iterable[bytes]) -> None:
+        for entry in entries:
+            self.entries.append(entry)
+            self.size += len(entry)
+
+    def caught_up(self, claim: TurnClaim, provider: Provider) -> "Transcript":
+        transcript = self if claim.first_entry else Transcript(claim.run["nonce"])
+        rebased = claim.run.get("rebased", 0)
+        for index, entry in enumerate(claim.entries, claim.first_entry):
+            transcript.call_ids.update(provider.call_ids(entry))
+            transcript.extend([provider.without_reasoning(entry) if index < rebased else entry])
+        return transcript
+
+
+class Transcripts:
+    """A turn takes its transcript out, so no two turns share one."""
+
+    def __init__(self) -> None:
+        self._by_job: OrderedDict[str, Transcript] = OrderedDict()
+        self._size = 0
+
+    def take(self, job_id: str) -> Transcript:
+        transcript = self._by_job.pop(job_id, None)
+        if transcript is None:
+            return Transcript()
+        self._size -= transcript.size + _OVERHEAD_BYTES
+        return transcript
+
+    def keep(self, job_id: str, transcript: Transcript) -> None:
+        self.take(job_id)
+        self._by_job[job_id] = transcript
+        self._size += transcript.size + _OVERHEAD_BYTES
+        while self._size > _CACHE_BYTES:
+            self.take(next(iter(self._by_job)))

@@ -1,0 +1,46 @@
+"""An orchestrator and a worker inside this process, for tests, scripts and `toolq run`."""
+
+import contextlib
+import os
+from collections.abc import Mapping
+from typing import Any, Self
+
+from toolq import App
+from toolq.queue.process import Process
+from toolq.sync import LoopThread, wait_on
+from toolq_orchestrator import Orchestrator
+from toolq_worker import Worker
+
+
+class Stack:
+    """Takes every queue's jobs from the app's Redis, on a thread of its own, until it is stopped.
+
+    `environ` holds the vendors' variables. Further keywords go to the `Worker`.
+    """
+
+    def __init__(self, app: App, environ: Mapping[str, str] = os.environ, **worker_options: Any) -> None:
+        self._app, self._environ, self._worker_options = app, environ, worker_options
+        self._exits = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def start(self) -> Self:
+        app = self._app
+        queues = ["default", *(tool.queue for tool in app.tools.values())]
+        worker = Worker(app, **{"queues": queues, **self._worker_options})
+        process = Process(app.name, app.settings, [Orchestrator(app, environ=self._environ), worker])
+        with contextlib.ExitStack() as exits:
+            thread = LoopThread("toolq-stack")
+            exits.callback(thread.stop)
+            wait_on(thread.loop, process.__aenter__())
+            exits.callback(lambda: wait_on(thread.loop, process.__aexit__()))
+            self._exits = exits.pop_all()
+        return self
+
+    def stop(self) -> None:
+        """Waits for running writes."""
+        self._exits.close()

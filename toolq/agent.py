@@ -1,0 +1,223 @@
+"""An agent: a named model, system prompt and set of tools."""
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+import orjson
+from pydantic import TypeAdapter
+
+from toolq import limits, values
+from toolq.content import Block, Text
+from toolq.errors import ConfigurationError, InvalidInput
+from toolq.names import check_choice, check_label, check_positive
+from toolq.output import ANSWER_TOOL, Output
+from toolq.providers import RequestShape, split_model
+from toolq.run import Run
+from toolq.store.client import NewRun
+from toolq.submission import Priority, check_size, digest, new_run, submit
+from toolq.throttle import Throttle
+from toolq.tools.tool import AnyTool, Tool
+
+if TYPE_CHECKING:
+    from toolq.app import App
+
+Prompt = str | Block | Sequence[str | Block]
+IfBusy = Literal["wait", "refuse", "interrupt"]
+_TITLE_CHARS = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    """A model with fleet-wide limits. Made by `app.model`."""
+
+    name: str
+    throttle: Throttle
+
+
+class AgentOptions(TypedDict, total=False):
+    """The further keywords of `app.agent`. docs/agents.md describes each."""
+
+    system: str
+    output: Any
+    tool_choice: str
+    parallel: bool
+    max_tokens: int
+    cache: bool
+    extra: Mapping[str, Any]
+    headers: Mapping[str, str]
+    max_turns: int
+    max_calls: int
+    max_total_tokens: int
+    deadline: float
+
+
+def _encode_prompt(prompt: Prompt) -> tuple[bytes, str]:
+    """The prompt as it is stored, and its start as text."""
+    blocks = list(prompt) if isinstance(prompt, list | tuple) else [prompt]
+    if not all(isinstance(block, str | Block) for block in blocks):
+        raise InvalidInput("A prompt is a string, or a list of strings, Images and Documents.")
+    texts = [
+        block.text if isinstance(block, Text) else block for block in blocks if isinstance(block, str | Text)
+    ]
+    if len(texts) == len(blocks) and not any(text.strip() for text in texts):
+        raise InvalidInput("The prompt is empty.")
+    encoded = values.encode(blocks if values.is_blocks(blocks) else "\n\n".join(texts))
+    check_size("prompt", len(encoded), limits.MAX_PROMPT_BYTES)
+    return encoded, (texts[0][:_TITLE_CHARS] if texts else "").encode(errors="replace").decode()
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Agent:
+    """Made by `app.agent`."""
+
+    app: "App"
+    name: str
+    model: str
+    throttle: Throttle | None
+    tools: dict[str, AnyTool]
+    system: str = ""
+    output: Any = None
+    tool_choice: str = "auto"
+    parallel: bool = True
+    max_tokens: int | None = None
+    cache: bool = True
+    # These two may hold credentials, so a run does not pin them: the orchestrator reads its own.
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict)
+    max_turns: int = 50
+    max_calls: int | None = None
+    max_total_tokens: int | None = None
+    deadline: float | None = None
+
+    def __post_init__(self) -> None:
+        of = f"of agent {self.name!r}"
+        self.provider, model_name = split_model(self.model)
+        for option in ("max_tokens", "max_turns", "max_calls", "max_total_tokens"):
+            check_positive(f"{option} {of}", getattr(self, option), int)
+        check_positive(f"The deadline {of}", self.deadline)
+        check_choice(f"tool_choice {of}", self.tool_choice, ["auto", "required", "none", *self.tools])
+        self.answer = None if self.output is None else Output(TypeAdapter(self.output), self.name)
+        if self.answer and (ANSWER_TOOL in self.tools or self.tool_choice == "none"):
+            raise ConfigurationError(
+                f"The output {of} comes by a tool named {ANSWER_TOOL}: keep that name free, and allow tool calls."
+            )
+        # Fails now, rather than in the first run, for a schema or a parameter that the vendor would refuse.
+        schemas = [tool.schema for tool in self.tools.values()]
+        self.provider.frame(RequestShape(model_name, tools=schemas, extra=self.extra))
+        self._pin = functools.lru_cache(maxsize=256)(self._make_pin)
+
+    def __repr__(self) -> str:
+        return f"Agent({self.name!r}, model={self.model!r})"
+
+    def _make_pin(self, names: frozenset[str] | None) -> tuple[str, bytes]:
+        """What a run keeps of its agent, and the hash that it is stored under."""
+        if names is not None and (unknown := names - self.tools.keys()):
+            raise InvalidInput(
+                f"Agent {self.name!r} has no tool {min(unknown)!r}; `tools` can only narrow its set."
+            )
+        tools = {name: tool.pinned() for name, tool in self.tools.items() if names is None or name in names}
+        if self.tool_choice in self.tools and self.tool_choice not in tools:
+            raise InvalidInput(
+                f"Agent {self.name!r} must call {self.tool_choice!r}, so `tools` must include it."
+            )
+        options = ("model", "system", "tool_choice", "parallel", "max_tokens", "cache")
+        budgets = ("max_turns", "max_calls", "max_total_tokens")
+        body = orjson.dumps(
+            {
+                **{name: getattr(self, name) for name in (*options, *budgets)},
+                "tools": tools,
+                "output": self.answer and self.answer.schema,
+                "needs_code": bool(self.extra or self.headers or self.answer),
+            }
+        )
+        return digest(body), body
+
+    def _new_run(
+        self,
+        prompt: Prompt,
+        *,
+        id: str | None = None,
+        conversation: str | None = None,
+        tenant: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        priority: Priority = "normal",
+        tools: Iterable[AnyTool | str] | None = None,
+        system: str = "",
+        history: Sequence[Any] | None = None,
+        dry_run: bool = False,
+        batch: str | None = None,
+    ) -> NewRun:
+        encoded, title = _encode_prompt(prompt)
+        addition = system.encode(errors="replace")
+        check_size("addition to the system prompt", len(addition), limits.MAX_PROMPT_BYTES)
+        earlier = self.provider.import_history(history) if history else b""
+        check_size("history", len(earlier), limits.MAX_HISTORY_BYTES)
+        names = None if tools is None else frozenset(t.name if isinstance(t, Tool) else t for t in tools)
+        pin_hash, pin = self._pin(names)
+        run = new_run(
+            self.app,
+            id=id,
+            request=(self.name.encode(), encoded, earlier, b"dry" if dry_run else b""),
+            tenant=tenant,
+            conversation=conversation,
+            context=context,
+            priority=priority,
+            deadline=self.deadline,
+        )
+        run.pin, run.prompt, run.title, run.system, run.history = pin, encoded, title, addition, earlier
+        run.record |= {"agent": self.name, "pin": pin_hash, "format": self.provider.name}
+        if addition:
+            run.record["has_system"] = True
+        if conversation:
+            run.record["prefix"] = digest(pin_hash.encode(), addition)
+        elif earlier:
+            run.record["rebased"] = 1
+        if dry_run:
+            run.record["dry"] = True
+        if batch:
+            run.record["batch"] = check_label("batch id", batch)
+        return run
+
+    async def start(
+        self,
+        prompt: Prompt,
+        *,
+        id: str | None = None,
+        conversation: str | None = None,
+        tenant: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        priority: Priority = "normal",
+        if_busy: IfBusy = "wait",
+        must_exist: bool = False,
+        tools: Iterable[AnyTool | str] | None = None,
+        system: str = "",
+        history: Sequence[Any] | None = None,
+        dry_run: bool = False,
+    ) -> Run:
+        """Store a run and queue it. Once this returns, the run survives any process's death.
+
+        Starting again with the same `id` gives the same run, or Conflict if the prompt or context differs.
+        `context` goes to the tools and never to the model. `tools` narrows the agent's tools, `system` adds
+        to its system prompt, and `history` is earlier messages in the vendor's format. In a `dry_run` only
+        reads are executed; other calls are recorded.
+        """
+        check_choice("if_busy", if_busy, ["wait", "refuse", "interrupt"], InvalidInput)
+        if must_exist and conversation is None:
+            raise InvalidInput("must_exist needs a conversation.")
+        run = self._new_run(
+            prompt,
+            id=id,
+            conversation=conversation,
+            tenant=tenant,
+            context=context,
+            priority=priority,
+            tools=tools,
+            system=system,
+            history=history,
+            dry_run=dry_run,
+        )
+        run.if_busy, run.must_exist = if_busy, must_exist
+        await submit(self.app, run)
+        return Run(self.app, run.record["id"])

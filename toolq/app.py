@@ -1,0 +1,315 @@
+"""The app: everything that is declared, and the way in to what is stored."""
+
+import asyncio
+import ssl
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, ParamSpec, TypeVar, Unpack, overload
+
+from toolq import own_loop
+from toolq.agent import Agent, AgentOptions, Model
+from toolq.auth import Auth
+from toolq.conversation import Conversation
+from toolq.decisions import CallHandle
+from toolq.errors import ConfigurationError, InvalidInput
+from toolq.hooks import Hooks
+from toolq.names import check_choice, check_label, check_name
+from toolq.providers import get_provider, split_model
+from toolq.run import Run
+from toolq.service import Service
+from toolq.settings import Settings, read_settings
+from toolq.store.client import ClientStore
+from toolq.store.records import CallRecord, RunRecord, RunState
+from toolq.store.status import Stats, Status
+from toolq.submission import Priority
+from toolq.throttle import Per, Throttle
+from toolq.tools.call import Call
+from toolq.tools.tool import AnyTool, Tool, ToolOptions, declare_tool
+
+P = ParamSpec("P")
+R = TypeVar("R")
+OnEnd = TypeVar("OnEnd", bound=Callable[[RunRecord], Any])
+OnAttention = TypeVar("OnAttention", bound=Callable[[CallRecord], Any])
+Lifecycle = TypeVar("Lifecycle", bound=Callable[[], Any])
+Around = TypeVar("Around", bound=Callable[[Call], Any])
+
+_LARGEST_PAGE = 500
+
+
+@dataclass(frozen=True, slots=True)
+class RunPage:
+    runs: list[RunRecord]
+    next: int | None  # pass it as `before` for the next page; a filtered page can be short, or empty
+
+
+class App:
+    """`name` prefixes every key, so that apps can share a Redis. Keywords override `TOOLQ_*` variables."""
+
+    def __init__(self, name: str, **settings: Any) -> None:
+        self.name = check_name("app", name)
+        self.tools: dict[str, AnyTool] = {}
+        self.agents: dict[str, Agent] = {}
+        self.services: dict[str, Service] = {}
+        self.hooks = Hooks()
+        self._overrides = settings
+        self._settings: Settings | None = None
+        self._stores: dict[asyncio.AbstractEventLoop, ClientStore] = {}
+
+    def __repr__(self) -> str:
+        return f"App({self.name!r})"
+
+    @property
+    def settings(self) -> Settings:
+        """Read on first use, so that importing an app needs no environment."""
+        if self._settings is None:
+            self._settings = read_settings(**self._overrides)
+        return self._settings
+
+    @settings.setter
+    def settings(self, settings: Settings) -> None:
+        self._settings = settings
+
+    def _store(self) -> ClientStore:
+        loop = asyncio.get_running_loop()
+        store = self._stores.get(loop)
+        if store is None or store.settings is not self._settings or store.link.closed:
+            if store:
+                store.abandon()
+            for closed in [each for each in list(self._stores) if each.is_closed()]:
+                self._stores.pop(closed, None)
+            store = self._stores[loop] = ClientStore(self.name, self.settings)
+        return store
+
+    async def close(self) -> None:
+        """Close this event loop's connections now. Otherwise they close with the loop."""
+        if store := self._stores.pop(asyncio.get_running_loop(), None):
+            await store.close()
+
+    # Declaring
+
+    def _check_new(self, kind: str, name: str, declared: Mapping[str, Any]) -> None:
+        if check_name(kind, name) in declared:
+            raise ConfigurationError(f"The {kind} {name!r} is declared twice; give one of them another name.")
+
+    def _register(self, tool: Tool[P, R]) -> Tool[P, R]:
+        self._check_new("tool", tool.name, self.tools)
+        self.tools[tool.name] = tool
+        return tool
+
+    def _own_tools(self, tools: Iterable[AnyTool | str] | None) -> dict[str, AnyTool]:
+        if tools is None:
+            return self.tools
+        found = {}
+        for tool in tools:
+            name = tool if isinstance(tool, str) else getattr(tool, "name", None)
+            if name not in self.tools or not (isinstance(tool, str) or self.tools[name] is tool):
+                raise ConfigurationError(
+                    f"{tool!r} is not a tool of app {self.name!r}; declare it with @app.tool."
+                )
+            found[name] = self.tools[name]
+        return found
+
+    @overload
+    def tool(
+        self,
+        function: Callable[P, R],
+        /,
+        *,
+        schema: Mapping[str, Any] | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> Tool[P, R]: ...
+    @overload
+    def tool(
+        self, /, *, schema: Mapping[str, Any] | None = None, **options: Unpack[ToolOptions]
+    ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+    def tool(
+        self,
+        function: Any = None,
+        /,
+        *,
+        schema: Mapping[str, Any] | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> Any:
+        """Declare a typed function with a docstring as a tool; or any function, with a JSON `schema`.
+
+        Unless `effect` says otherwise it is a write, which toolq never runs twice on a guess.
+        """
+
+        def declare(function: Callable[P, R]) -> Tool[P, R]:
+            return self._register(declare_tool(function, options, schema))
+
+        return declare if function is None else declare(function)
+
+    def agent(
+        self, name: str, *, model: str | Model, tools: Iterable[AnyTool] = (), **options: Unpack[AgentOptions]
+    ) -> Agent:
+        """`model` is `anthropic:NAME`, `openai:NAME` (Responses), `openai-chat:NAME`, or from `app.model`."""
+        self._check_new("agent", name, self.agents)
+        if unknown := options.keys() - AgentOptions.__annotations__.keys():
+            raise ConfigurationError(
+                f"Agent {name!r} has no option {min(unknown)!r}; a vendor's own go in extra=."
+            )
+        model_name, throttle = (model.name, model.throttle) if isinstance(model, Model) else (model, None)
+        agent = Agent(
+            app=self, name=name, model=model_name, throttle=throttle, tools=self._own_tools(tools), **options
+        )
+        self.agents[name] = agent
+        return agent
+
+    def model(
+        self, name: str, *, rate: str | None = None, concurrency: int | None = None, per: Per = None
+    ) -> Model:
+        """A model whose requests are limited across the fleet. A 429's Retry-After pauses them all."""
+        split_model(name)
+        return Model(name, Throttle.declare(f"model:{name}", rate, concurrency, per))
+
+    def service(
+        self,
+        name: str,
+        *,
+        base_url: str | Callable[[Call], str] | None = None,
+        auth: "Auth | None" = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        tls: ssl.SSLContext | None = None,
+        rate: str | None = None,
+        concurrency: int | None = None,
+        per: Per = None,
+        breaker: bool = True,
+    ) -> Service:
+        """A back-office system. `rate` counts requests and `concurrency` counts calls, across the fleet.
+
+        `timeout` bounds each wait for the server's next bytes; without it, only the tool's timeout does.
+        """
+        self._check_new("service", name, self.services)
+        throttle = Throttle.declare(f"service:{name}", rate, concurrency, per, breaker=breaker)
+        self.services[name] = Service(
+            app=self,
+            name=name,
+            base_url=base_url,
+            auth=auth,
+            headers=headers or {},
+            timeout=timeout,
+            tls=tls,
+            throttle=throttle,
+        )
+        return self.services[name]
+
+    def on_end(self, function: OnEnd) -> OnEnd:
+        """Run `function(run)` on a worker, at least once, after a run ends in any way."""
+        self.hooks.durable["on_end"].append(function)
+        return function
+
+    def on_attention(self, function: OnAttention) -> OnAttention:
+        """Run `function(call)` on a worker, at least once, when a call awaits approval or ends unknown."""
+        self.hooks.durable["on_attention"].append(function)
+        return function
+
+    def on_start(self, function: Lifecycle) -> Lifecycle:
+        """Run `function()` in each process that runs tools, before its first call."""
+        self.hooks.on_start.append(function)
+        return function
+
+    def on_stop(self, function: Lifecycle) -> Lifecycle:
+        """Run `function()` in each process that runs tools, after its last call."""
+        self.hooks.on_stop.append(function)
+        return function
+
+    def around_call(self, function: Around) -> Around:
+        """Wrap every attempt in a generator `function(call)` that yields once.
+
+        A `def` generator runs in the tool's own thread or task. An `async def` one runs in the attempt's task.
+        """
+        self.hooks.add_around(function)
+        return function
+
+    # Running calls for your own model loop
+
+    def schemas(
+        self,
+        format: Literal["anthropic", "openai", "openai-chat"],
+        tools: Iterable[AnyTool | str] | None = None,
+    ) -> list[Any]:
+        """The definitions of all tools, or of these, for a request's `tools`."""
+        provider = get_provider(format)
+        return [provider.tool(tool.schema) for tool in self._own_tools(tools).values()]
+
+    async def execute(
+        self,
+        reply: Any,
+        *,
+        id: str,
+        conversation: str | None = None,
+        tenant: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        priority: Priority = "normal",
+        tools: Iterable[AnyTool | str] | None = None,
+        timeout: float | None = None,
+    ) -> list[Any]:
+        """Run the calls in a vendor's whole reply on the workers. Returns the messages that answer them.
+
+        With the same `id` again it runs nothing twice; with the same id and other calls it raises Conflict.
+        A tool with an unknown outcome is locked in `conversation`. Only `tools` may run, if they are given.
+        """
+        labels = {"conversation": conversation, "tenant": tenant, "context": context, "priority": priority}
+        return await own_loop.execute(self, reply, self._own_tools(tools), id, timeout, **labels)
+
+    # Finding what is stored. With `tenant`, another tenant's run, call or conversation is not found.
+
+    def run(self, id: str, *, tenant: str | None = None) -> Run:
+        return Run(self, check_label("run id", id), tenant)
+
+    def call(self, id: str, *, tenant: str | None = None) -> CallHandle:
+        if not (isinstance(id, str) and id.isascii()):
+            raise InvalidInput(f"A call's id looks like RUN:TURN:POSITION, not {id!r:.60}.")
+        return CallHandle(self, id, tenant)
+
+    async def call_by_token(self, token: str) -> CallHandle:
+        """The call whose `call.token` this is. Raises NotFound."""
+        return await CallHandle.from_token(self, token)
+
+    def conversation(self, name: str, *, tenant: str | None = None) -> Conversation:
+        return Conversation(self, name, tenant)
+
+    async def runs(
+        self,
+        *,
+        state: RunState | str | None = None,
+        agent: str | None = None,
+        tenant: str | None = None,
+        conversation: str | None = None,
+        batch: str | None = None,
+        search: str = "",
+        before: int | None = None,
+        limit: int = 50,
+    ) -> RunPage:
+        """Stored runs, newest first. `search` is text in the id or the start of the prompt."""
+        if state is not None:
+            check_choice("The state", state, [each.value for each in RunState], InvalidInput)
+        given = {
+            "state": state,
+            "agent": agent,
+            "tenant": tenant,
+            "conversation": conversation,
+            "batch": batch,
+        }
+        filters = {name: str(check_label(name, value)) for name, value in given.items() if value is not None}
+        return RunPage(*await self._store().runs(filters, before, _page_size(limit), search))
+
+    async def attention(self, *, offset: int = 0, limit: int = 50) -> list[CallRecord]:
+        """Calls that await approval or whose outcome is unknown, oldest first."""
+        return await self._store().attention(max(offset, 0), _page_size(limit))
+
+    async def status(self) -> Status:
+        """Processes, queues, limits and breakers."""
+        return await self._store().status()
+
+    async def stats(self, minutes: int = 0) -> Stats:
+        """Counts of ended calls and runs: in all, and in each of the last `minutes` (60 at most)."""
+        return await self._store().stats(min(max(minutes, 0), 60))
+
+
+def _page_size(limit: int) -> int:
+    if not 1 <= limit <= _LARGEST_PAGE:
+        raise InvalidInput(f"The limit must be from 1 to {_LARGEST_PAGE}, not {limit}.")
+    return limit

@@ -1,0 +1,39 @@
+"""A handle on the runs that share a history."""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from toolq.history import entries_for
+from toolq.names import check_label
+from toolq.providers import get_provider
+from toolq.store.client import StoredHistory, missing
+
+if TYPE_CHECKING:
+    from toolq.app import App
+
+
+def as_messages(entries: list[bytes]) -> list[dict[str, Any]]:
+    return list(json.loads(b"[%s]" % b",".join(entries)))
+
+
+def export(history: StoredHistory) -> list[dict[str, Any]]:
+    if not history.format:  # only `app.execute` has used it, and the caller keeps that history
+        return []
+    return as_messages(history.entries + entries_for(get_provider(history.format), history.unread))
+
+
+class Conversation:
+    def __init__(self, app: "App", name: str, tenant: str | None) -> None:
+        self.name, self._app, self._tenant = check_label("conversation", name), app, tenant
+
+    async def export(self) -> list[dict[str, Any]]:
+        """The history as the vendor's `messages` (or `input`), with a result for every call."""
+        history = await self._app._store().history(conversation=self.name)
+        if self._tenant is not None and history.tenant != self._tenant:
+            raise missing(f"Conversation {self.name!r}")
+        return export(history)
+
+    async def delete(self) -> None:
+        """Delete the history and every run of it. Raises Conflict while any is live or unresolved."""
+        subject = f"Conversation {self.name!r}"
+        await self._app._store().decide("delete_conversation", subject, self.name, self._tenant or "")

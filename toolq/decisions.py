@@ -1,0 +1,81 @@
+"""A handle on a call, for approvers, operators and webhooks."""
+
+import hmac
+from typing import TYPE_CHECKING, Any
+
+from toolq import limits, values
+from toolq.errors import InvalidInput, NotFound
+from toolq.store.client import missing
+from toolq.store.records import CallRecord
+from toolq.submission import check_size
+from toolq.tools.call import call_id_in, completion_token
+
+if TYPE_CHECKING:
+    from toolq.app import App
+
+_NOTE_CHARS = 2000
+
+
+def _note(text: str | None) -> bytes:
+    return (text or "")[:_NOTE_CHARS].encode(errors="replace")
+
+
+class CallHandle:
+    """Each decision returns False if it had been made already, and raises Conflict if the state forbids it.
+
+    `by` names who decided, for the record.
+    """
+
+    def __init__(self, app: "App", id: str, tenant: str | None = None) -> None:
+        self.id, self._app, self._tenant = id, app, tenant
+
+    @classmethod
+    async def from_token(cls, app: "App", token: str) -> "CallHandle":
+        call_id = call_id_in(token[:1000])
+        nonce = await app._store().nonce(call_id)
+        expected = completion_token(call_id, nonce) if nonce else ""
+        if not (nonce and hmac.compare_digest(token.encode(errors="replace"), expected.encode())):
+            raise NotFound("No call has this token; it may have expired.")
+        return cls(app, call_id)
+
+    async def record(self) -> CallRecord:
+        record = await self._app._store().call(self.id)
+        if self._tenant is not None and record.tenant != self._tenant:
+            raise missing(f"Call {self.id!r}")
+        return record
+
+    async def _decide(self, operation: str, *arguments: bytes | str) -> bool:
+        if self._tenant is not None:
+            await self.record()
+        return await self._app._store().decide(operation, f"Call {self.id!r}", self.id, *arguments)
+
+    async def approve(self, reason: str | None = None, *, by: str | None = None) -> bool:
+        """Let a call that awaits approval run, with exactly the arguments in its record."""
+        return await self._decide("decide_approval", "approved", _note(by), _note(reason), "")
+
+    async def deny(self, reason: str | None = None, *, by: str | None = None) -> bool:
+        """Refuse a call that awaits approval. The model reads the reason."""
+        result = values.encode_text(
+            f"This call did not run: a person denied it. {_note(reason).decode()}".strip()
+        )
+        return await self._decide("decide_approval", "denied", _note(by), _note(reason), result)
+
+    async def complete(self, result: Any = None, *, by: str | None = None) -> bool:
+        """Give a pending or unknown call its result. The first result wins, even before the tool has returned."""
+        try:
+            value = values.encode(result)
+        except Exception as error:
+            raise InvalidInput(f"The result cannot be turned into JSON: {error}") from None
+        return await self._finish("succeeded", value, by)
+
+    async def fail(self, message: str, *, by: str | None = None) -> bool:
+        """Say that a pending or unknown call did not take effect. The model reads the message."""
+        return await self._finish("failed", values.encode_text(message or "It did not take effect."), by)
+
+    async def _finish(self, state: str, value: bytes, by: str | None) -> bool:
+        check_size("result", len(value), limits.MAX_RESULT_BYTES)
+        return await self._decide("complete_call", state, value, _note(by))
+
+    async def retry(self, *, by: str | None = None) -> bool:
+        """Run an unknown call again. This is your word that it did not happen."""
+        return await self._decide("retry_call", _note(by))

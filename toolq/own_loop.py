@@ -1,0 +1,60 @@
+"""Runs the calls of a reply that the application got from a model itself."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from toolq import limits
+from toolq.conversation import as_messages
+from toolq.errors import InvalidInput
+from toolq.history import entries_for
+from toolq.names import check_run_id
+from toolq.planning import CUT_OFF, not_runnable, plan_calls
+from toolq.providers import ModelError, Stop, detect_provider
+from toolq.run import Run
+from toolq.submission import new_run, submit
+from toolq.tools.tool import AnyTool
+
+if TYPE_CHECKING:
+    from toolq.app import App
+
+
+async def execute(
+    app: "App", reply: Any, tools: Mapping[str, AnyTool], id: str, timeout: float | None, **labels: Any
+) -> list[dict[str, Any]]:
+    check_run_id(id)
+    body = reply.model_dump(mode="json", exclude_unset=True) if hasattr(reply, "model_dump") else reply
+    provider = detect_provider(body)
+    try:
+        parsed = provider.parse(body, salt="")
+    except ModelError as error:
+        raise InvalidInput(f"The reply holds no usable turn: {error}") from None
+    calls = parsed.calls
+    if not calls:
+        return []
+    if len(calls) > limits.MAX_CALLS_PER_TURN:
+        raise InvalidInput(
+            f"The reply has {len(calls):,} calls, over the limit of {limits.MAX_CALLS_PER_TURN:,}."
+        )
+
+    request = tuple(part for call in calls for part in (call.name.encode(errors="replace"), call.arguments))
+    run = new_run(app, id=id, request=request, deadline=None, **labels)
+    run.record["external"] = True
+    run.title = ", ".join(dict.fromkeys(call.name[:64] for call in calls[:10]))
+    if parsed.stop is Stop.CALLS:
+        named = {call.name for call in calls}
+        shown = named if named <= tools.keys() else tools  # an invented name is answered with the real ones
+        run.calls = plan_calls(calls, {name: tools[name].pinned() for name in shown})
+    else:
+        why = (
+            CUT_OFF
+            if parsed.stop is Stop.TRUNCATED
+            else f"This call did not run: the reply ended in {parsed.stop}."
+        )
+        run.calls = [item for call in calls for item in not_runnable(call, "failed", why)]
+    await submit(app, run)
+    await Run(app, id)._ended(timeout)
+    # The results pair with the caller's copy of the reply. After a crash it may have asked the model again,
+    # and hold the same calls under new ids.
+    stored = await app._store().results(id)
+    results = [result._replace(vendor_id=call.given_id) for result, call in zip(stored, calls, strict=True)]
+    return as_messages(entries_for(provider, results))

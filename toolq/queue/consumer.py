@@ -1,0 +1,151 @@
+"""A Celery worker on a thread, whose task strategy hands each message to the intake."""
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import kombu
+from celery import bootsteps
+from celery.exceptions import WorkerShutdown
+from celery.worker import WorkController
+from celery.worker.consumer import Consumer as StockConsumer
+from kombu.asynchronous import get_event_loop, set_event_loop
+
+from toolq.queue.celery_app import PrivateCelery
+from toolq.queue.intake import Intake, Source
+from toolq.queue.transport import open_connection
+from toolq.store.base import queue_key
+from toolq.store.link import Link
+
+TASK = "toolq.job"
+_hub_lock = threading.Lock()
+
+
+def _queue(name: str) -> kombu.Queue:
+    return kombu.Queue(name, routing_key=name, no_declare=True, no_ack=True)
+
+
+class _OutageFilter(logging.Filter):
+    """The store reports an outage once, in a sentence. Celery would add a traceback for each try."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        return record.threadName != "toolq-consumer" or record.levelno > logging.WARNING
+
+
+logging.getLogger("celery.worker.consumer.consumer").addFilter(_OutageFilter())
+
+
+class Consumer:
+    def __init__(
+        self,
+        app_name: str,
+        link: Link,
+        name: str,
+        intake: Intake,
+        sources: Sequence[Source],
+        on_exit: Callable[[], None],
+    ) -> None:
+        self.is_consuming = False
+        self._intake, self._on_exit, self._pause = intake, on_exit, link.pause
+        self._stopping = threading.Event()
+        self._groups = [[queue_key(app_name, lane) for lane in source.lanes] for source in sources]
+        self._sources = {
+            q: source for source, queues in zip(sources, self._groups, strict=True) for q in queues
+        }
+
+        celery = PrivateCelery(
+            lambda: open_connection(link.address, link.timeout, 2 * link.pause, intake, self._sources)
+        )
+        celery.conf.update(
+            task_queues=list(map(_queue, self._groups[0])), task_default_queue=self._groups[0][0]
+        )
+        celery.steps["consumer"].add(self._further_channels())
+        with _hub_lock:  # Celery keeps its hub in a global, which the application's own worker may be using
+            theirs = get_event_loop()
+            set_event_loop(None)
+            try:
+                self._worker = WorkController(
+                    app=celery,
+                    hostname=f"toolq@{name}",
+                    pool_cls="solo",  # jobs never enter it, so it answers pings however busy we are
+                    concurrency=1,
+                    consumer_cls=self._consumer_class(),
+                    without_gossip=True,
+                    without_mingle=True,
+                    without_heartbeat=True,
+                )
+            finally:
+                set_event_loop(theirs)
+        self._hub = self._worker.hub
+        intake.wake_consumer = lambda: self._hub.call_soon(lambda: None)
+        self._thread = threading.Thread(target=self._run, name="toolq-consumer", daemon=True)
+        self._thread.start()
+
+    def _run(self) -> None:
+        try:
+            self._worker.start()
+        finally:
+            self.is_consuming = False
+            self._on_exit()
+
+    def _strategy(self, message: Any, body: Any, ack: Any, reject: Any, callbacks: Any) -> None:
+        headers = message.headers
+        self._intake.accept(
+            self._sources[message.delivery_info["routing_key"]], headers["id"], headers["shadow"]
+        )
+
+    def _consumer_class(self) -> type:
+        owner = self
+
+        class JobConsumer(StockConsumer):  # type: ignore[misc]
+            def update_strategies(self) -> None:
+                self.strategies[TASK] = owner._strategy
+
+            def on_ready(self) -> None:
+                owner.is_consuming = True
+
+            def ensure_connected(self, connection: Any) -> Any:
+                """Celery's own backoff grows past a lease."""
+                owner.is_consuming = False
+                while not owner._stopping.is_set():
+                    try:
+                        connection.connect()
+                    except (*self.connection_errors, *self.channel_errors, kombu.exceptions.OperationalError):
+                        owner._stopping.wait(owner._pause)
+                    else:
+                        return connection
+                raise WorkerShutdown(0)
+
+        return JobConsumer
+
+    def _further_channels(self) -> type:
+        groups = self._groups[1:]
+
+        class FurtherChannels(bootsteps.StartStopStep):  # type: ignore[misc]
+            """So that a pop which waits for one kind of slot never delays another kind."""
+
+            requires = ("celery.worker.consumer.tasks:Tasks",)
+
+            def start(self, consumer: Any) -> None:
+                for queues in groups:
+                    channel, handler = consumer.connection.channel(), consumer.create_task_handler()
+                    kombu.Consumer(channel, list(map(_queue, queues)), on_message=handler).consume()
+
+        return FurtherChannels
+
+    def _raise_in_hub(self, error: BaseException) -> None:
+        def throw() -> None:
+            raise error
+
+        self._hub.call_soon(throw)
+
+    def reconnect(self) -> None:
+        self._raise_in_hub(ConnectionResetError("the master may have changed"))
+
+    def stop(self) -> None:
+        """Blocks until the last pop has returned."""
+        self._stopping.set()
+        if self._thread.is_alive():
+            self._raise_in_hub(WorkerShutdown(0))
+            self._thread.join(timeout=10)

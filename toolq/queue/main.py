@@ -1,0 +1,57 @@
+"""Runs a worker or an orchestrator as this operating-system process."""
+
+import asyncio
+import contextlib
+import gc
+import os
+import resource
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import uvloop
+
+from toolq.app import App
+from toolq.logs import log
+from toolq.queue.process import Process, Role
+
+
+def _prepare() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):  # each call in flight may hold a socket
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # By default the collector walks every imported object and every call in flight, many times a second.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
+
+
+def _exit(status: int) -> NoReturn:
+    """At once: the thread of a tool that timed out cannot be joined."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
+
+
+async def _serve(app: App, roles: Sequence[Role], probes: tuple[str, int] | None) -> None:
+    process = Process(app.name, app.settings, roles, probes=probes, exit_when_stuck=True)
+
+    def on_signal(number: int) -> None:
+        if process.is_draining and number == signal.SIGINT:
+            _exit(130)
+        process.must_stop.set()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
+    async with process:
+        _prepare()
+        log.info(f"The {process.role} is ready", name=process.name, redis=process.store.link.address.label)
+        await process.must_stop.wait()
+        log.info("Stopping: running writes finish first", name=process.name)
+    log.info("Stopped", name=process.name)
+    _exit(0)
+
+
+def serve(app: App, roles: Sequence[Role], probes: tuple[str, int] | None = None) -> None:
+    """Until SIGTERM or Ctrl-C, after which it drains and exits the process. A second Ctrl-C exits at once."""
+    uvloop.run(_serve(app, roles, probes))

@@ -1,0 +1,30 @@
+"""Keeps credentials out of text that is stored, logged or shown to a model."""
+
+import os
+import re
+import traceback
+from collections.abc import Iterable
+
+_HIDDEN = "[redacted]"
+_SHORTEST_SECRET = 6  # hiding anything shorter would mangle ordinary words
+_SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
+_URL_LOGIN = re.compile(r"(?<=://)[^/\s@]{1,500}@")
+_URL_QUERY_VALUE = re.compile(r"([?&][\w.%\[\]-]{1,100}=)[^&\s'\"]+")
+
+
+def hide(text: str, secrets: Iterable[str]) -> str:
+    for secret in secrets:
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, _HIDDEN)
+    return text
+
+
+def redact(text: str, secrets: Iterable[str] = ()) -> str:
+    """For error text: hides `secrets`, the values of secret-looking variables, and logins in URLs."""
+    from_environment = (value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name))
+    return _URL_LOGIN.sub(f"{_HIDDEN}@", hide(text, sorted([*secrets, *from_environment], key=len)[::-1]))
+
+
+def redacted_traceback(error: BaseException, secrets: Iterable[str] = ()) -> str:
+    text = redact("".join(traceback.format_exception(error)), secrets)
+    return _URL_QUERY_VALUE.sub(rf"\1{_HIDDEN}", text)

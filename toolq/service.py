@@ -1,0 +1,87 @@
+"""A back-office system that tools share: its HTTP client, credentials, limits and breaker."""
+
+import ssl
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack, cast
+from urllib.parse import urlsplit
+
+from toolq.auth import Auth
+from toolq.errors import ConfigurationError
+from toolq.names import check_label, check_positive
+from toolq.throttle import Throttle
+from toolq.tools.call import Call, current_call
+from toolq.tools.tool import ToolOptions
+
+if TYPE_CHECKING:
+    import httpx
+
+    from toolq.app import App
+    from toolq.openapi.tools import Fixed, OpenAPITools
+
+
+@dataclass(eq=False, kw_only=True)
+class Service:
+    """Made by `app.service`."""
+
+    app: "App" = field(repr=False)
+    name: str
+    base_url: str | Callable[[Call], str] | None = field(repr=False)
+    auth: "Auth | None" = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+    timeout: float | None
+    tls: ssl.SSLContext | None = field(repr=False)
+    throttle: Throttle
+
+    def __post_init__(self) -> None:
+        check_positive(f"The timeout of service {self.name!r}", self.timeout)
+        if isinstance(self.base_url, str) and urlsplit(self.base_url).scheme not in ("http", "https"):
+            raise ConfigurationError(
+                f"The base_url of service {self.name!r} must start with https:// or http://."
+            )
+
+    @property
+    def http(self) -> "httpx.AsyncClient":
+        """The client for the running call. In a `def` tool it is a blocking `httpx.Client`."""
+        call = current_call.get(None)
+        if call is None:
+            raise ConfigurationError(f"{self.name}.http works only inside a tool that a worker is running.")
+        return cast("httpx.AsyncClient", call._runtime.client(self))
+
+    @property
+    def sync_http(self) -> "httpx.Client":
+        """`http`, typed for `def` tools."""
+        return cast("httpx.Client", self.http)
+
+    def openapi(
+        self,
+        spec: str | Path | Mapping[str, Any],
+        *,
+        include: Sequence[str] | None = None,
+        fixed: "Fixed | None" = None,
+        overrides: Mapping[str, ToolOptions] | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> "OpenAPITools":
+        """Declare a tool for each operation whose id or tag is in `include`.
+
+        `fixed` maps a parameter to a key of the run's context, or to a function of the call, and hides it from
+        the model. `options` apply to every tool, and `overrides` to the operations that it names.
+        """
+        from toolq.openapi.tools import import_tools  # most apps never need it
+
+        return import_tools(self, spec, include, fixed or {}, overrides or {}, options)
+
+    async def pause(self, *, tenant: str | None = None) -> None:
+        """Start no more of this service's calls, on any worker, until `resume`. Running calls finish."""
+        await self._set_paused(tenant, True)
+
+    async def resume(self, *, tenant: str | None = None) -> None:
+        """Undo `pause`. It also closes the breaker and ends a wait for `Retry-After`."""
+        await self._set_paused(tenant, False)
+
+    async def _set_paused(self, tenant: str | None, paused: bool) -> None:
+        if tenant is not None and not self.throttle.rule["per_tenant"]:
+            raise ConfigurationError(f'Service {self.name!r} needs per="tenant" to be paused for one tenant.')
+        label = "" if tenant is None else check_label("tenant", tenant)
+        await self.app._store().set_paused(self.throttle.name, label, paused)

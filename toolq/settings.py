@@ -1,0 +1,49 @@
+"""An app's settings, read once from `TOOLQ_*` variables."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from toolq.errors import ConfigurationError
+
+_DAY = 86_400.0
+
+
+def _default_redis_url() -> str:
+    """The embedded server that `toolq dev` runs in this directory, else a local Redis."""
+    try:
+        return Path(".toolq/url").read_text().strip()
+    except OSError:
+        return "redis://localhost:6379/0"
+
+
+class Settings(BaseSettings):
+    """Give every process of an app the same values: whichever process makes a transition applies its own."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="TOOLQ_", env_ignore_empty=True, frozen=True, allow_inf_nan=False
+    )
+
+    redis_url: str = Field(default_factory=_default_redis_url, repr=False)
+    redis_patience_seconds: PositiveFloat = 5
+    lease_seconds: float = Field(default=10, ge=0.2)
+    retention_seconds: PositiveFloat = 7 * _DAY
+    run_deadline_seconds: PositiveFloat = _DAY
+    no_worker_seconds: PositiveFloat = 900
+    backoff_seconds: float = Field(default=0.5, ge=0)
+    call_attempts: PositiveInt = 5
+    model_attempts: PositiveInt = 10
+    model_timeout_seconds: PositiveFloat = 1800
+    model_silence_seconds: PositiveFloat = 300
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["auto", "json", "text"] = "auto"
+
+
+def read_settings(**overrides: Any) -> Settings:
+    try:
+        return Settings(**overrides)
+    except ValidationError as error:
+        problem = error.errors(include_input=False)[0]
+        raise ConfigurationError(f"TOOLQ_{str(problem['loc'][0]).upper()}: {problem['msg']}.") from None

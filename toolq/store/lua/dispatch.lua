@@ -1,0 +1,31 @@
+-- Runs the batch. Each operation is its name, its numbers of lists and of plain arguments, each list (its
+-- length, then its items) and the plain arguments. The reply is: the results, the notices, and the delay
+-- until the soonest timer that the batch set (or -1).
+
+local results, at, total = {}, 2, #ARGV
+while at <= total do
+  local operation, lists, plain = ops[ARGV[at]], tonumber(ARGV[at + 1]), tonumber(ARGV[at + 2])
+  local ok, result
+  at = at + 3
+  if lists == 0 then
+    ok, result = pcall(operation, unpack(ARGV, at, at + plain - 1))
+  else
+    local arguments = {}
+    for n = 1, lists do
+      local items, length = {}, tonumber(ARGV[at])
+      for i = 1, length do items[i] = ARGV[at + i] end
+      arguments[n], at = items, at + length + 1
+    end
+    for i = 1, plain do arguments[lists + i] = ARGV[at + i - 1] end
+    ok, result = pcall(operation, unpack(arguments))
+  end
+  at = at + plain
+  if not ok then result = redis.error_reply('FAULT ' .. tostring(type(result) == 'table' and result.err or result)) end
+  results[#results + 1] = result or false
+end
+
+Limits.wake_touched()
+Buffer.flush()
+Runs.set_expiries()
+Stats.save()
+return {results, notices, Jobs.soonest and math.max(math.ceil(Jobs.soonest - now), 0) or -1}

@@ -1,0 +1,212 @@
+-- A call's way from the model's turn to its one result: screen (guard and approval), key, permit, attempts.
+-- call.step says what its next attempt does: "screen", "poll", "reconcile", or (nil) run the tool.
+-- call.joined means that the turn has counted it; that happens once, whatever is learnt afterwards.
+
+local FREE_PROBES = 20
+Calls.FINAL = {succeeded = true, failed = true, denied = true, cancelled = true}
+
+function Calls.of_turn(run)
+  local calls = {}
+  for position = 0, (run.width or 0) - 1 do
+    calls[position + 1] = Records.job_of(run, run.turn .. ':' .. position)
+  end
+  return calls
+end
+
+function Calls.advance(call)
+  if Keys.acquire(call) then Limits.offer(call) else Jobs.wait(call, 'key') end
+end
+
+local function admit(call)
+  if call.step ~= 'screen' then return Calls.advance(call) end
+  Keys.join(call)
+  Jobs.publish(call)
+end
+
+local function admit_follower(call)
+  while call.follower and call.run.state == 'running' do
+    call = Records.job_of(call.run, call.name:match('^%d+:') .. call.follower)
+    if not call.joined then return admit(call) end
+  end
+end
+
+local function count_down(run)
+  run.open = run.open - 1
+  Records.changed(run)
+  if run.open == 0 then Runs.continue(run) end
+end
+
+function Calls.record_end(call, state, result)
+  Jobs.clear(call)
+  call.state, call.ended, call.step = state, now, nil
+  Records.set(call.run, 'r:' .. call.name, result)
+  Events.of_call(call, 'call.ended', '"state":"' .. state .. '"')
+  Stats.count_call(call)
+end
+
+function Calls.join(call)
+  local first_time = not call.joined
+  call.joined = true
+  if first_time then admit_follower(call) end
+  Keys.leave(call)
+  if first_time then count_down(call.run) end
+end
+
+function Calls.finish(call, state, result)
+  Calls.record_end(call, state, result)
+  if call.doubt or call.unresolved then Doubts.resolve(call, result) end
+  Calls.join(call)
+  if call.run.closed then Runs.expire_if_done(call.run) end
+end
+
+-- This attempt did nothing, but an earlier one may have.
+function Calls.refuse(call, state, result, why)
+  if call.may_have_run then return Doubts.declare(call, why or call.error) end
+  Calls.finish(call, state, result)
+end
+
+-- A call that an operator retried goes on even if its run has ended.
+function Calls.is_wanted(call) return call.run.state == 'running' or call.joined end
+
+function Calls.requeue(call)
+  if Calls.is_wanted(call) then return Calls.advance(call) end
+  Calls.refuse(call, 'cancelled', Wording.cancelled(call))
+end
+
+function Calls.has_tries_left(call) return (call.tries or 0) < (call.max_attempts or settings.attempts) end
+
+function Calls.retry(call, why, after, breaker_is_open)
+  call.error = why
+  if not Calls.is_wanted(call) then return Calls.refuse(call, 'cancelled', Wording.cancelled(call)) end
+  if breaker_is_open and (call.probes or 0) < FREE_PROBES then
+    call.probes = (call.probes or 0) + 1
+  else
+    call.tries = (call.tries or 0) + 1
+  end
+  if Calls.has_tries_left(call) then return Jobs.back_off(call, after, 64) end
+  Calls.refuse(call, 'failed', call.attempts and Wording.gave_up(call, why) or Wording.not_run(why))
+end
+
+-- `fields` holds three items a call: its record, its arguments, and its result if that is already decided.
+function Calls.store(run, fields)
+  run.width = #fields / 3
+  run.open = run.width
+  for position = 0, run.width - 1 do
+    local name = run.turn .. ':' .. position
+    local call = Records.adopt_job(run, name, decode(fields[3 * position + 1]))
+    local state, result = call.state, fields[3 * position + 3]
+    call.state, call.created = 'queued', now
+    Records.changed(call)
+    Records.set(run, 'a:' .. name, fields[3 * position + 2])
+    if state then
+      Calls.record_end(call, state, result)
+      call.joined, run.open = true, run.open - 1
+    end
+  end
+end
+
+function Calls.launch(run)
+  local calls = Calls.of_turn(run)
+  for call, answer in pairs(Locks.answers(run, calls) or {}) do
+    Calls.record_end(call, 'denied', answer)
+    call.joined, run.open = true, run.open - 1
+  end
+  for _, call in ipairs(calls) do
+    if call.key then call.ticket = ticket() end
+    if call.follows then
+      if not call.joined then Jobs.note_wait(call, call.key and 'key' or 'earlier_call') end
+    elseif call.joined then
+      admit_follower(call)
+    else
+      admit(call)
+    end
+  end
+  if run.open == 0 then Runs.continue(run) end
+end
+
+-- The run has been cancelled, or has passed its deadline. A running write is left to finish.
+function Calls.withdraw(call)
+  if call.joined then return end
+  if call.state == 'unknown' then return Doubts.stop_holding(call) end
+  if call.state == 'running' and not call.step and call.effect ~= 'read' and not call.dry then return end
+  Jobs.revoke(call)
+  call.state = 'cancelled'
+  Calls.refuse(call, 'cancelled', Wording.cancelled(call), 'its run ended before the outcome was known')
+end
+
+function Calls.screened(call, key, approval_ms)
+  call.step, call.screened = nil, true
+  if call.key ~= key then  -- validation changed the value that the key is made of
+    Keys.leave(call)
+    call.key = key
+  end
+  if not approval_ms or not Calls.is_wanted(call) then return Calls.requeue(call) end
+  Jobs.wait(call, 'approval', now + approval_ms)
+  Keys.leave(call)  -- other runs do not wait behind a person
+  Buffer.zset(P .. 'attention')[call.id] = now
+  Hooks.queue(call.run, 'on_attention', call)
+end
+
+-- A result that arrived (by webhook, say) while the tool was still running.
+function Calls.finish_early(call)
+  if not call.early then return false end
+  local state, result = call.early, Records.get(call.run, 'e:' .. call.name)
+  call.early = nil
+  Records.set(call.run, 'e:' .. call.name, false)
+  Calls.finish(call, state, result)
+  return true
+end
+
+-- The tool has started a job elsewhere. Waits for a webhook, or for the next poll.
+function Calls.defer(call, timeout, interval)
+  if Calls.finish_early(call) then return end
+  call.gives_up, call.interval = call.gives_up or now + timeout, interval or call.interval
+  call.may_have_run, call.step = call.effect ~= 'read' or nil, call.interval and 'poll' or nil
+  if not Calls.is_wanted(call) then
+    return Calls.refuse(call, 'cancelled', Wording.cancelled(call), 'its run ended before the outcome was known')
+  end
+  local due = math.min(call.interval and now + call.interval or math.huge, call.gives_up)
+  Jobs.wait(call, call.interval and 'poll' or 'webhook', due)
+end
+
+local function on_unserved_timer(call)
+  if Jobs.is_served(call.list and 'lane:' .. call.lane or 'tool:' .. call.tool) then return Limits.offer(call) end
+  local waited = now - call.unserved
+  if waited < settings.no_worker then
+    Records.changed(call)
+    return Jobs.wake_at(call, now + math.min(math.max(waited / 4, 500), 10000, settings.no_worker - waited))
+  end
+  local why = 'no worker could run ' .. call.tool
+  Calls.refuse(call, 'failed', Wording.not_run(why), why)
+end
+
+function Calls.on_timer(call)
+  if call.wait == 'approval' then
+    call.decision = {action = 'expired', at = now}
+    Calls.finish(call, 'denied', Wording.not_run('nobody approved it in time'))
+  elseif call.wait == 'worker' then
+    on_unserved_timer(call)
+  elseif call.gives_up and now >= call.gives_up and call.step ~= 'reconcile' then
+    local why = 'the job that it started did not finish in time'
+    if call.effect ~= 'read' then return Doubts.investigate(call, why, false) end
+    Calls.finish(call, 'failed', 't' .. encode('This call failed: ' .. why .. '.'))
+  else
+    Calls.advance(call)
+  end
+end
+
+-- The attempt may have done anything: it raised, timed out, or lost its worker.
+function Calls.interrupted(call, why, may_be_running, after, breaker_is_open)
+  if call.step == 'reconcile' then return Doubts.reconcile_failed(call) end
+  if call.step == 'poll' then return Calls.defer(call) end
+  if call.step == 'screen' or call.effect == 'read' or call.dry then
+    return Calls.retry(call, why, after, breaker_is_open)
+  end
+  if Calls.finish_early(call) then return end
+  call.may_have_run = true
+  if call.effect == 'write' then return Doubts.investigate(call, why, may_be_running) end
+  call.former = call.token
+  Calls.retry(call, why, after, breaker_is_open)
+end
+
+function Calls.on_lost(call) Calls.interrupted(call, 'its worker stopped responding', true) end

@@ -1,0 +1,118 @@
+-- The mechanism that turns, calls and hooks share: publish, claim under a lease, wait on a timer.
+-- A job is in at most one of those places, and Jobs.clear takes it out before every move.
+
+local LEASES, TIMERS, LISTS = P .. 'leases', P .. 'timers', P .. 'lists'
+local PRIORITY_SUFFIX = {[0] = '', '\6\0221', '\6\0222'}  -- kombu keeps one list per priority
+local FOR_A_PERSON = {approval = true, operator = true}
+local numbers = {}
+
+-- A timer's name starts with what it is for: j (job), r (run deadline) or l (limit).
+function Jobs.set_timer(name, due)
+  Buffer.zset(TIMERS)[name] = due or false
+  if due and due < (Jobs.soonest or math.huge) then Jobs.soonest = due end
+end
+
+function Jobs.list_key(list) return P .. 'queue:' .. list end
+
+function Jobs.lease(job) return job.token .. ' ' .. job.id end
+
+function Jobs.clear(job)
+  if job.list then Buffer.zset(P .. 'queued:' .. job.list)[job.id] = false end
+  if job.wakes then Jobs.set_timer('j' .. job.id, nil) end
+  if job.state == 'running' then Buffer.zset(LEASES)[Jobs.lease(job)] = false end
+  if job.permits or job.reserved or job.parked then Limits.release(job) end
+  if FOR_A_PERSON[job.wait] then Runs.await_person(job.run, -1) end
+  if job.wait == 'approval' then Buffer.zset(P .. 'attention')[job.id] = false end
+  job.list, job.wakes, job.wait, job.since = nil, nil, nil, nil
+  Records.changed(job)
+end
+
+function Jobs.wake_at(job, due)
+  job.wakes = due
+  Jobs.set_timer('j' .. job.id, due)
+end
+
+-- An ordinary Celery message (protocol 2). The job's id is the task id, and there are no arguments.
+local function envelope(job, number)
+  return '{"body":"[[],{},{}]","content-encoding":"utf-8","content-type":"application/json",'
+    .. '"headers":{"lang":"py","task":"toolq.job","id":' .. encode(job.id)
+    .. ',"shadow":"' .. (job.tool or job.hook or 'turn')
+    .. '"},"properties":{"delivery_tag":"' .. number .. '","delivery_info":{"exchange":"","routing_key":"'
+    .. P .. 'queue:' .. job.lane .. '"}}}'
+end
+
+-- Messages are numbered per list, which lets upkeep tell a lost one from a backlog.
+function Jobs.publish(job)
+  Jobs.clear(job)
+  local list = job.lane .. PRIORITY_SUFFIX[job.run.priority]
+  local number = (numbers[list] or tonumber(redis_call('HGET', LISTS, list)) or 0) + 1
+  local label = tostring(number)
+  numbers[list] = number
+  Buffer.hash(LISTS)[list] = label
+  Buffer.zset(P .. 'queued:' .. list)[job.id] = label
+  Buffer.message(Jobs.list_key(list), envelope(job, label))
+  job.state, job.list, job.since = 'queued', list, now
+end
+
+function Jobs.note_wait(job, reason, due)
+  job.state, job.wait, job.since = 'waiting', reason, now
+  Records.changed(job)
+  if due then Jobs.wake_at(job, due) end
+  if FOR_A_PERSON[reason] then Runs.await_person(job.run, 1) end
+  if job.kind == Calls then
+    Events.of_call(job, 'call.waiting', '"for":"' .. reason .. '"')
+  elseif job.kind == Turns then
+    Events.add(job.run, 'run.waiting', '', '"for":"' .. reason .. '"')
+  end
+end
+
+function Jobs.wait(job, reason, due)
+  Jobs.clear(job)
+  Jobs.note_wait(job, reason, due)
+end
+
+function Jobs.holds(job, token) return job.state == 'running' and job.token == token end
+
+-- Returns "new", "replay" (of a claim whose reply was lost) or nil (nothing to claim, or a limit says wait).
+function Jobs.claim(job, token, worker)
+  local claim = 'replay'
+  if not Jobs.holds(job, token) then
+    if not job.list or job.token == token then return nil end
+    Jobs.clear(job)
+    if not Limits.admit(job, token) then return nil end
+    job.state, job.token, job.worker, job.unserved = 'running', token, worker, nil
+    claim = 'new'
+    if job.run.stalled then
+      job.run.stalled = nil
+      Records.changed(job.run)
+    end
+  end
+  Buffer.zset(LEASES)[Jobs.lease(job)] = tostring(now + settings.lease)
+  return claim
+end
+
+-- Ends a running attempt from outside, and tells its process to stop.
+function Jobs.revoke(job)
+  if job.state == 'running' then redis_call('PUBLISH', P .. 'inbox:' .. job.worker, 'x' .. job.token .. '\n') end
+  Jobs.clear(job)
+end
+
+-- Doubles from the base to `cap` times it, with jitter, and is never sooner than `after` asks.
+function Jobs.back_off(job, after, cap)
+  local ceiling = settings.backoff * math.min(2 ^ ((job.tries or 1) - 1), cap)
+  local jitter = tonumber(redis.sha1hex(job.token):sub(1, 4), 16) / 0x10000
+  local delay = after and after + ceiling * jitter / 2 or ceiling * (0.5 + jitter / 2)
+  Jobs.wait(job, 'retry', now + math.ceil(delay))
+end
+
+function Jobs.is_served(name)
+  return (tonumber(redis_call('ZSCORE', P .. 'served', name)) or 0) > now
+end
+
+-- Puts the reason on the run, for whoever is waiting on it.
+function Jobs.report_stall(job, missing)
+  if job.kind == Hooks or job.run.stalled then return end
+  job.run.stalled = missing
+  Records.changed(job.run)
+  Events.poke(job.run)
+end

@@ -1,0 +1,112 @@
+-- A run's life: queued (behind another of its conversation), running, ended, closed, expiring.
+-- It *ends* when its outcome is known, and *closes* when its last running write has reported too.
+
+local function set_deadline(run, due)
+  run.deadline = due
+  Jobs.set_timer('r' .. run.id, due)
+end
+
+local function own_keys(run)
+  local keys = {run.key, P .. 'events:' .. run.id}
+  if not run.conversation then
+    keys[3] = P .. 'history:' .. run.scope
+    if run.owes then keys[#keys + 1] = P .. 'owed:' .. run.scope end
+    if run.has_locks then keys[#keys + 1] = P .. 'locks:' .. run.scope end
+  end
+  return keys
+end
+
+function Runs.set_state(run, state)
+  Index.move(run, state)
+  run.state = state
+  Records.changed(run)
+end
+
+function Runs.begin(run)
+  Runs.set_state(run, 'running')
+  set_deadline(run, now + run.time_allowed)
+  if run.external then Calls.launch(run) else Turns.queue(run) end
+end
+
+-- The deadline stands still while any call waits for a person.
+function Runs.await_person(run, change)
+  run.people = (run.people or 0) + change
+  Records.changed(run)
+  if run.state ~= 'running' then return end
+  if run.people > 0 and run.deadline then
+    run.time_left = run.deadline - now
+    set_deadline(run, nil)
+  elseif run.people == 0 then
+    set_deadline(run, now + run.time_left)
+  end
+end
+
+function Runs.close(run)
+  run.closed = true
+  Records.changed(run)
+  Turns.mark_told(run)
+  if not run.external then Conversations.owe(run) end
+  Hooks.queue(run, 'on_end')
+  if run.conversation then Conversations.hand_on(run) end
+  Runs.expire_if_done(run)
+end
+
+-- Every call of the turn has its result.
+function Runs.continue(run)
+  if run.state ~= 'running' then
+    if not run.in_line then Runs.close(run) end
+  elseif run.external then
+    Runs.finish(run, 'succeeded')
+  else
+    Turns.queue(run)
+  end
+end
+
+function Runs.finish(run, state, reason, message)
+  Runs.set_state(run, state)
+  run.ended, run.reason, run.error, run.stalled = now, reason, message, nil
+  set_deadline(run, nil)
+  Turns.withdraw(run)
+  run.open = (run.open or 0) + 1  -- so that the run does not close under the loop
+  for _, call in ipairs(Calls.of_turn(run)) do Calls.withdraw(call) end
+  run.open = run.open - 1
+  Events.add(run, 'run.ended', '', '"state":"' .. state .. '"' .. (reason and ',"reason":"' .. reason .. '"' or ''))
+  Stats.count_run(run)
+  Events.announce_end(run)
+  if run.open == 0 then Runs.continue(run) end
+end
+
+local to_expire = {}
+
+function Runs.expire_if_done(run)
+  if run.expires or not run.closed or (run.unresolved or 0) > 0 or (run.hooks or 0) > 0 then return end
+  run.expires = now + settings.retention
+  Records.changed(run)
+  Index.expire(run)
+  to_expire[run] = true
+  if run.conversation then Conversations.release(run) end
+end
+
+-- Runs once the batch has been written, since some of the keys may not exist before.
+function Runs.set_expiries()
+  for run in pairs(to_expire) do
+    local at = tostring(run.expires)
+    for _, key in ipairs(own_keys(run)) do redis_call('PEXPIREAT', key, at) end
+  end
+end
+
+function Runs.keep(run)
+  if not run.expires then return end
+  Index.keep(run)
+  run.expires, to_expire[run] = nil, nil
+  for _, key in ipairs(own_keys(run)) do redis_call('PERSIST', key) end
+  if run.conversation then Conversations.retain(run) end
+end
+
+function Runs.delete(run)
+  Index.keep(run)
+  Index.remove(Index.entry(run))
+  to_expire[run] = nil
+  Records.forget(run)
+  redis_call('UNLINK', unpack(own_keys(run)))
+end

@@ -1,0 +1,37 @@
+-- What the model is told when the store, not a tool, decides a call's result.
+
+local Wording = {}
+
+local function text(sentence) return 't' .. encode(sentence) end
+
+function Wording.cancelled(call)
+  if call.attempts and call.effect == 'read' then return text('This call was cancelled before it finished.') end
+  return text('This call was cancelled and did not take effect.')
+end
+
+function Wording.unknown(why)
+  return text('The outcome of this call is unknown: ' .. why .. '. It may have taken effect. Do not repeat it, '
+    .. 'and do not tell the user that it succeeded or failed; an operator will check.')
+end
+
+function Wording.gave_up(call, why)
+  return text('This call failed after ' .. call.attempts .. ' attempts: ' .. why .. '.')
+end
+
+function Wording.not_run(why) return text('This call did not run: ' .. why .. '.') end
+
+function Wording.locked(tool)
+  return Wording.not_run('an earlier ' .. tool .. ' call may have taken effect, and the tool is locked '
+    .. 'until an operator has checked. Do not try again')
+end
+
+function Wording.resolutions(tool, resolutions)
+  return Wording.not_run('an earlier ' .. tool .. ' call, whose outcome was unknown, has been checked. '
+    .. concat(resolutions, ' ') .. ' Call the tool again only if that is still needed')
+end
+
+function Wording.resolution(call, result)
+  local said = result:byte() ~= 98 and #result < 8000 and decode(result:sub(2)) or '(not shown)'
+  local verdict = call.state == 'succeeded' and ' succeeded, with the result: ' or ' did not take effect: '
+  return 'Call ' .. call.vendor_id .. verdict .. said
+end

@@ -1,0 +1,120 @@
+-- What a worker does: claim a call or a hook, and settle it.
+
+local CAUTION = {read = 0, idempotent = 1, write = 2}
+
+-- Returns what the attempt needs, or false if there is nothing to claim. `effect` and `screens` are what this
+-- worker's code declares; where a deploy has changed them, the more careful declaration holds.
+function ops.claim_call(id, token, worker, effect, timeout, screens)
+  local call = Records.call(id)
+  if not call then return false end
+  local run = call.run
+  if call.list and CAUTION[effect] > CAUTION[call.effect] then
+    call.effect, call.dry = effect, run.dry
+    if call.may_have_run and not call.step then
+      Doubts.declare(call, call.error)
+      return false
+    end
+  end
+  if call.list and screens == '1' and not (call.screened or call.step) then call.step = 'screen' end
+  local claim = Jobs.claim(call, token, worker)
+  if not claim then return false end
+  if claim == 'new' and call.step == 'reconcile' then
+    call.asked = now
+  elseif claim == 'new' and not call.step then
+    call.attempts, call.started = (call.attempts or 0) + 1, now
+    if call.reconcile then call.times_out = now + timeout end
+    Events.of_call(call, 'call.started', '"attempt":' .. call.attempts .. ',"worker":' .. encode(worker))
+  end
+  return {
+    call.step or 'run', call.effect, call.attempts or 0, call.dry and 1 or 0, run.nonce,
+    Records.get(run, 'a:' .. call.name), run.has_context and Records.get(run, 'context') or '',
+    call.step == 'poll' and Records.get(run, 'p:' .. call.name) or '',
+    run.agent or '', run.tenant or '', run.conversation or '', run.trace or '', Limits.rated(call),
+  }
+end
+
+-- This worker's code has no such tool or hook. Another's may, so it is offered again shortly.
+function ops.decline_job(id)
+  local job = Records.job(id)
+  if not (job and job.list) then return 0 end
+  local name = job.tool or job.hook
+  if Jobs.is_served('tool:' .. name) then
+    Jobs.clear(job)
+    job.state, job.wait, job.since = 'waiting', 'retry', now
+    Jobs.wake_at(job, now + 100)
+  elseif job.kind == Hooks then
+    job.token = job.token or job.id
+    Hooks.retry(job, 'no worker has this hook')
+  else
+    job.unserved = job.unserved or now
+    Jobs.wait(job, 'worker', now + 500)
+    Jobs.report_stall(job, 'tool:' .. name)
+    notice('unserved', job.id, 'tool:' .. name)
+  end
+  return 1
+end
+
+local function hand_back(call, started)
+  if not call.step and started and call.effect ~= 'read' then
+    call.may_have_run, call.former, call.error = true, call.token, 'its worker shut down'
+  end
+  Jobs.clear(call)
+  call.state = 'queued'
+  if call.step == 'screen' then Jobs.publish(call) else Calls.requeue(call) end
+end
+
+-- Stores an attempt's outcome once; see Verdict in records.py. An attempt that has lost its lease settles
+-- nothing, but what it reports may resolve a doubt. `health` is what it saw of its service: up, down or "".
+function ops.settle_call(id, token, verdict, value, why, delay, interval, may_be_running, health)
+  local call = Records.call(id)
+  if not call then return 0 end
+  may_be_running, delay = may_be_running == '1', tonumber(delay)
+  if not Jobs.holds(call, token) then
+    Doubts.late_outcome(call, token, verdict, value, may_be_running)
+    return 0
+  end
+  local breaker_is_open = health ~= '' and Limits.report(call, health == 'up')
+  if verdict == 'succeeded' or verdict == 'failed' then
+    Calls.finish(call, verdict, value)
+  elseif verdict == 'handback' or verdict == 'unstarted' then
+    hand_back(call, verdict == 'handback')
+  elseif verdict == 'screened' then
+    Calls.screened(call, optional(value), delay)
+  elseif verdict == 'pending' then
+    if value ~= '' then Records.set(call.run, 'p:' .. call.name, value) end
+    Calls.defer(call, delay, tonumber(interval))
+  elseif verdict == 'retry' and call.step == 'reconcile' then
+    Doubts.reconcile_found_nothing(call)
+  elseif verdict == 'interrupted' or call.step == 'poll' or call.step == 'reconcile' then
+    Calls.interrupted(call, why, may_be_running, delay, breaker_is_open)
+  elseif verdict == 'retry' then
+    Calls.retry(call, why, delay, breaker_is_open)
+  else
+    Calls.refuse(call, verdict == 'denied' and 'denied' or 'failed', value)
+  end
+  return 1
+end
+
+function ops.report_progress(id, token, members)
+  local call = Records.call(id)
+  if not (call and Jobs.holds(call, token)) then return 0 end
+  call.progressed = true
+  Records.changed(call)
+  Records.set(call.run, 'g:' .. call.name, '{' .. members .. '}')
+  Events.of_call(call, 'call.progress', members)
+  return 1
+end
+
+-- Returns the snapshot that the hook is about, or false.
+function ops.claim_hook(id, token, worker)
+  local hook = Records.job(id)
+  return hook and Jobs.claim(hook, token, worker) and Records.get(hook.run, 's:' .. hook.name) or false
+end
+
+-- `failure` is empty if the hook returned.
+function ops.settle_hook(id, token, failure)
+  local hook = Records.job(id)
+  if not (hook and Jobs.holds(hook, token)) then return 0 end
+  if failure == '' then Hooks.close(hook) else Hooks.retry(hook, failure) end
+  return 1
+end

@@ -1,0 +1,32 @@
+-- What running calls and operators tell the limits.
+
+-- Asks for one more request. Returns the limit's id, and 0 or how long to wait before asking again.
+function ops.take_request(name, tenant, member, has_waited)
+  local limit = Limits.named(name, optional(tenant))
+  return {limit.id, Limits.take_request(limit, member, has_waited == '1'), limit.rule.window or 0}
+end
+
+-- The permit's request had surely arrived `ago` ms ago, so it counts for one window from then.
+function ops.report_request(id, member, ago)
+  local limit = Limits.get(id)
+  if not limit.rule.rate then return 0 end
+  Limits.count_request(limit, member, now + 1 - ago)
+  Limits.touch(id)
+  return 1
+end
+
+function ops.throttle(name, tenant, delay)
+  Limits.pause_for(Limits.named(name, optional(tenant)), tonumber(delay))
+  return 1
+end
+
+-- By hand, until resumed. Resuming also ends a Retry-After pause and closes the breaker.
+function ops.set_paused(name, tenant, paused)
+  local limit = Limits.named(name, optional(tenant))
+  if paused == '1' then limit.state.paused = true else limit.state = {} end
+  Limits.save(limit)
+  for _, id in ipairs(redis_call('SMEMBERS', P .. 'limits')) do
+    if id:match('^[^\n]*') == name then Limits.touch(id) end
+  end
+  return 1
+end

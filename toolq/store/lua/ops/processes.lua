@@ -1,0 +1,35 @@
+-- How workers and orchestrators make themselves known.
+
+-- Stores the limits and hooks that a process's code declares. The process that connected last wins.
+-- `rules` and `hooks` are name, value pairs; an empty rule is removed.
+function ops.declare(rules, hooks)
+  for i = 1, #rules, 2 do
+    if rules[i + 1] == '' then
+      redis_call('HDEL', P .. 'rules', rules[i])
+    else
+      redis_call('HSET', P .. 'rules', rules[i], rules[i + 1])
+    end
+  end
+  Buffer.send('HSET', P .. 'meta', hooks)
+  for _, id in ipairs(redis_call('SMEMBERS', P .. 'limits')) do Limits.touch(id) end
+  return 1
+end
+
+-- Renews `leases`, and says which lanes and tools this process `serves`. Returns the leases that it has lost.
+function ops.heartbeat(leases, serves, name, status)
+  local lost, expires = {}, tostring(now + settings.lease)
+  local held = Buffer.zset(P .. 'leases')
+  for first = 1, #leases, 1000 do
+    local scores = redis_call('ZMSCORE', P .. 'leases', unpack(leases, first, math.min(first + 999, #leases)))
+    for i = 1, #scores do
+      local lease = leases[first + i - 1]
+      if scores[i] then held[lease] = expires else lost[#lost + 1] = lease end
+    end
+  end
+  local served, lapses = Buffer.zset(P .. 'served'), tostring(now + math.ceil(settings.lease / 2))
+  for _, what in ipairs(serves) do served[what] = lapses end
+  redis_call('HSET', P .. 'processes', name, expires .. ' ' .. status)
+  return lost
+end
+
+function ops.sign_off(name) return redis_call('HDEL', P .. 'processes', name) end

@@ -1,0 +1,141 @@
+-- Due timers, dead leases, lost messages and expired runs. Every process runs it, in bounded steps.
+
+local STEP = 250
+local STALLED_AFTER = 2000
+
+local function due(key) return redis_call('ZRANGE', key, '-inf', NOW, 'BYSCORE', 'LIMIT', 0, STEP) end
+
+local function fire_timers()
+  local names = due(P .. 'timers')
+  Buffer.send('ZREM', P .. 'timers', names)
+  for _, name in ipairs(names) do
+    local kind, id = name:sub(1, 1), name:sub(2)
+    if kind == 'l' then
+      Limits.touch(id)
+    elseif kind == 'r' then
+      local run = Records.run(id)
+      if run and run.deadline and run.deadline <= now then
+        Runs.finish(run, 'failed', 'deadline', 'It did not finish within ' .. run.time_allowed / 1000 .. ' s.')
+      end
+    else
+      local job = Records.job(id)
+      if job and job.wakes and job.wakes <= now then job.kind.on_timer(job) end
+    end
+  end
+end
+
+local function reap_leases()
+  local leases = due(P .. 'leases')
+  Buffer.send('ZREM', P .. 'leases', leases)
+  for _, lease in ipairs(leases) do
+    local token, id = lease:match('^(%S+) (.*)$')
+    local job = Records.job(id)
+    if job and Jobs.holds(job, token) then
+      notice('lease_expired', id, job.worker)
+      job.kind.on_lost(job)
+    end
+  end
+  return #leases == STEP
+end
+
+-- Calls `visit` for the jobs whose messages are numbered in a range. Returns whether there are more,
+-- and the last number that it saw.
+local function each_queued(list, above, through, visit)
+  local key = P .. 'queued:' .. list
+  local found = redis_call('ZRANGE', key, '(' .. above, through, 'BYSCORE', 'LIMIT', 0, STEP, 'WITHSCORES')
+  for i = 1, #found, 2 do
+    local job = Records.job(found[i])
+    if job and job.list == list then visit(job) elseif not job then redis_call('ZREM', key, found[i]) end
+  end
+  return #found == 2 * STEP, tonumber(found[#found])
+end
+
+-- A list is first in, first out, so every message up to (last number - length) has left it. A job among
+-- those that is still unclaimed half a lease later has lost its message. A spare message is harmless.
+local function republish_lost(list, last, mark)
+  if now < (mark.at or 0) + settings.lease / 2 then return false end
+  local more = mark.left and each_queued(list, 0, mark.left, function(job)
+    notice('message_lost', job.id)
+    Limits.offer(job)
+  end)
+  if more then return true end
+  mark.at, mark.left = now, last - redis_call('LLEN', Jobs.list_key(list))
+  return false
+end
+
+local function flag_unserved(list, mark)
+  local lane = list:match('^[^\6]*')
+  if Jobs.is_served('lane:' .. lane) then
+    mark.unserved = nil
+    return false
+  end
+  mark.unserved = mark.unserved or now
+  if now < mark.unserved + STALLED_AFTER then return false end
+  local example
+  local more, last = each_queued(list, mark.flagged or 0, '+inf', function(job)
+    example, job.unserved = job.id, job.unserved or now
+    local gives_up = job.kind == Calls and job.unserved + settings.no_worker or nil
+    Jobs.note_wait(job, lane == 'turns' and 'orchestrator' or 'worker', gives_up)
+    Jobs.report_stall(job, 'lane:' .. lane)
+  end)
+  if example then notice('unserved', example, 'lane:' .. lane) end
+  mark.flagged = last or mark.flagged
+  return more
+end
+
+local function check_lists(may_reap)
+  local lists, more = redis_call('HGETALL', P .. 'lists'), false
+  for i = 1, #lists, 2 do
+    local list = lists[i]
+    if redis_call('EXISTS', P .. 'queued:' .. list) == 1 then
+      local before = redis_call('HGET', P .. 'marks', list)
+      local mark = before and decode(before) or {}
+      more = may_reap and republish_lost(list, lists[i + 1], mark) or more
+      more = flag_unserved(list, mark) or more
+      redis_call('HSET', P .. 'marks', list, encode(mark))
+    else
+      redis_call('UNLINK', Jobs.list_key(list))  -- only messages of withdrawn jobs can be left
+      redis_call('HDEL', P .. 'marks', list)
+    end
+  end
+  return more
+end
+
+local function forget_dead_processes()
+  local processes = redis_call('HGETALL', P .. 'processes')
+  for i = 1, #processes, 2 do
+    if tonumber(processes[i + 1]:match('^%d+')) < now then redis_call('HDEL', P .. 'processes', processes[i]) end
+  end
+  redis_call('ZREMRANGEBYSCORE', P .. 'served', '-inf', NOW)
+end
+
+-- An outage must not look like death: after a gap in upkeep, nothing is reaped for one full lease.
+local function inspect()
+  local times = redis_call('HMGET', P .. 'meta', 'upkept', 'reap_from')
+  local upkept, reap_from = tonumber(times[1]) or 0, tonumber(times[2]) or 0
+  if now >= upkept and now - upkept < settings.lease / 40 then return false end
+  if math.abs(now - upkept) > settings.lease / 4 then reap_from = now + settings.lease end
+  redis_call('HSET', P .. 'meta', 'upkept', NOW, 'reap_from', reap_from)
+  local may_reap = now >= reap_from
+  Buffer.flush()
+  local more = check_lists(may_reap)
+  if may_reap then
+    Buffer.flush()
+    more = reap_leases() or more
+    forget_dead_processes()
+  end
+  return Index.remove_expired(STEP) == STEP or more
+end
+
+-- Returns how long the caller may sleep, in ms, or -1 if no timer is set.
+function ops.upkeep()
+  Buffer.flush()
+  fire_timers()
+  local more = inspect()
+  Limits.wake_touched()
+  Buffer.flush()
+  local next_timer = tonumber(redis_call('ZRANGE', P .. 'timers', 0, 0, 'WITHSCORES')[2])
+  local sleep = next_timer and math.max(math.ceil(next_timer - now), 0) or -1
+  if more and (sleep < 0 or sleep > settings.lease / 40) then sleep = math.ceil(settings.lease / 40) end
+  return sleep
+end

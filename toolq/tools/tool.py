@@ -1,0 +1,184 @@
+"""A declared tool and its options."""
+
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeAlias, TypedDict, TypeVar
+
+from toolq.errors import ConfigurationError
+from toolq.names import check_choice, check_name, check_positive
+from toolq.providers import ToolSchema
+from toolq.throttle import Per, Throttle
+from toolq.tools.call import Call
+from toolq.tools.keys import key_defaults
+from toolq.tools.parameters import Parameters, from_function, from_schema
+
+if TYPE_CHECKING:
+    from toolq.service import Service
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+
+Effect: TypeAlias = Literal["read", "idempotent", "write"]
+Check: TypeAlias = Callable[[dict[str, Any], Call], Any]
+Predicate: TypeAlias = Callable[[dict[str, Any], Call], bool | Awaitable[bool]]
+
+
+class ToolOptions(TypedDict, total=False):
+    """The keywords of `@app.tool`. docs/tools.md describes each."""
+
+    name: str
+    description: str
+    effect: Effect
+    timeout: float
+    attempts: int
+    queue: str
+    strict: bool
+    service: "Service"
+    rate: str
+    concurrency: int
+    per: Per
+    key: str
+    guard: Check
+    approval: bool | Predicate
+    approval_timeout: float
+    on_unknown: Literal["continue", "hold"]
+    reconcile: Check
+    poll: Callable[[Any, Call], Any]
+    poll_interval: float
+    pending_timeout: float
+
+
+def is_async(function: Any) -> bool:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Tool(Generic[P, R]):
+    """Calling it calls the function, here and now, with none of toolq's guarantees."""
+
+    function: Callable[P, R]
+    parameters: Parameters
+    call_parameter: str | None = None
+    name: str
+    description: str
+    effect: Effect = "write"
+    timeout: float = 300
+    attempts: int | None = None
+    queue: str = "default"
+    strict: bool = False
+    service: "Service | None" = None
+    rate: str | None = None
+    concurrency: int | None = None
+    per: Per = None
+    key: str | None = None
+    guard: Check | None = None
+    approval: bool | Predicate = False
+    approval_timeout: float = 3 * 86_400
+    on_unknown: Literal["continue", "hold"] = "continue"
+    reconcile: Check | None = None
+    poll: Callable[[Any, Call], Any] | None = None
+    poll_interval: float = 5
+    pending_timeout: float = 12 * 3600
+
+    def __post_init__(self) -> None:
+        self._check()
+        self.is_async = is_async(self.function)
+        self.lane = f"{self.queue}.{'async' if self.is_async else 'threads'}"
+        self.screens = bool(self.guard or self.approval or self.key)
+        self.key_defaults = key_defaults(self.key, self.name, self.parameters.schema) if self.key else {}
+        self.throttles = [self.service.throttle] if self.service else []
+        if self.rate is not None or self.concurrency is not None:
+            self.throttles.append(
+                Throttle.declare(f"tool:{self.name}", self.rate, self.concurrency, self.per)
+            )
+
+    def _check(self) -> None:
+        of = f"of tool {check_name('tool', self.name)!r}"
+        if not self.description.strip():
+            raise ConfigurationError(
+                f"Tool {self.name!r} needs a docstring or description= for the model to read."
+            )
+        check_name("queue", self.queue)
+        check_choice(f"The effect {of}", self.effect, ["read", "idempotent", "write"])
+        check_choice(f"on_unknown {of}", self.on_unknown, ["continue", "hold"])
+        check_positive(f"attempts {of}", self.attempts, int)
+        for option in ("timeout", "approval_timeout", "poll_interval", "pending_timeout"):
+            check_positive(f"{option} {of}", getattr(self, option) or 0)
+        for option in ("guard", "reconcile", "poll", "approval"):
+            if not (
+                callable(value := getattr(self, option)) or not value or (option, value) == ("approval", True)
+            ):
+                raise ConfigurationError(f"{option} {of} must be a function, not {value!r}.")
+        if self.per and self.rate is None and self.concurrency is None:
+            raise ConfigurationError(
+                f"`per` {of} needs a rate or a concurrency; a service has its own `per`."
+            )
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"Tool({self.name!r}, effect={self.effect!r})"
+
+    @property
+    def schema(self) -> ToolSchema:
+        return ToolSchema(self.name, self.description, self.parameters.schema, self.strict)
+
+    def pinned(self) -> dict[str, Any]:
+        """What a run keeps of the tool: its schema, and how each call's record starts."""
+        policy = {
+            "max_attempts": self.attempts,
+            "hold": self.on_unknown == "hold",
+            "reconcile": bool(self.reconcile),
+        }
+        call = {
+            "tool": self.name,
+            "effect": self.effect,
+            "lane": self.lane,
+            "step": self.screens and "screen",
+        }
+        return {
+            "description": self.description,
+            "parameters": self.parameters.schema,
+            "strict": self.strict,
+            "key": self.key and [self.key, self.key_defaults],
+            "call": {name: value for name, value in (call | policy).items() if value},
+        }
+
+
+AnyTool: TypeAlias = Tool[..., Any]
+_OPTIONS = {field.name for field in fields(Tool)} - {"function", "parameters", "call_parameter"}
+
+
+def declare_tool(
+    function: Callable[P, R],
+    options: Mapping[str, Any],
+    schema: Mapping[str, Any] | None = None,
+    *,
+    closed: bool = True,
+) -> Tool[P, R]:
+    """With a `schema`, the function takes the arguments as keywords, and a `Call` if it annotates one."""
+    if not callable(function):
+        raise ConfigurationError(f"A tool must be a function, not {function!r}; options go by keyword.")
+    name = options.get("name") or getattr(function, "__name__", "")
+    if unknown := options.keys() - _OPTIONS:
+        raise ConfigurationError(f"Tool {name!r} has no option {min(unknown)!r}; see docs/tools.md.")
+    strict = options.get("strict", False)
+    if schema is None:
+        signature = from_function(function, name=name, injected=Call, strict=strict)
+        parameters, description, injected = (
+            signature.parameters,
+            signature.description,
+            signature.call_parameter,
+        )
+    else:
+        parameters = from_schema(schema, name=name, strict=strict, closed=closed)
+        description = inspect.getdoc(function) or ""
+        declared = inspect.signature(function).parameters.values()
+        injected = next((each.name for each in declared if each.annotation in (Call, "Call")), None)
+    settings = {"description": description, **options, "name": name}
+    return Tool(function=function, parameters=parameters, call_parameter=injected, **settings)

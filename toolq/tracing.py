@@ -1,0 +1,46 @@
+"""OpenTelemetry spans, under the GenAI conventions. Until the app imports an SDK, nothing is imported or made."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+
+def enabled() -> bool:
+    return "opentelemetry.sdk.trace" in sys.modules
+
+
+@contextmanager
+def span(operation: str, subject: str, attributes: Mapping[str, Any], parent: str = "") -> Iterator[Any]:
+    """A current span, under the W3C `parent` if there is one. Call it only if `enabled()`."""
+    from opentelemetry import trace
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    with trace.get_tracer("toolq").start_as_current_span(
+        f"{operation} {subject}",
+        context=TraceContextTextMapPropagator().extract({"traceparent": parent}) if parent else None,
+        kind=trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL,
+        attributes={"gen_ai.operation.name": operation, **{k: v for k, v in attributes.items() if v}},
+        record_exception=False,  # messages carry URLs and secrets
+        set_status_on_exception=False,
+    ) as current:
+        try:
+            yield current
+        except BaseException as error:
+            mark_failed(current, type(error).__name__)
+            raise
+
+
+def mark_failed(current: Any, error_type: str) -> None:
+    from opentelemetry.trace import StatusCode
+
+    current.set_attribute("error.type", error_type)
+    current.set_status(StatusCode.ERROR)
+
+
+def traceparent() -> str | None:
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    carrier: dict[str, str] = {}
+    TraceContextTextMapPropagator().inject(carrier)
+    return carrier.get("traceparent")

@@ -1,0 +1,77 @@
+"""How prompts and results are stored: one letter for the kind, then JSON.
+
+`t` is text. `j` is any other value, held as the JSON text that the model reads. `b` is a list of blocks.
+"""
+
+import base64
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import orjson
+import pydantic_core
+
+from toolq.content import Block, Content, Document, Image, Text
+
+
+def _string(text: str) -> bytes:
+    try:
+        return orjson.dumps(text)
+    except orjson.JSONEncodeError:  # a lone surrogate
+        return orjson.dumps(text.encode(errors="backslashreplace").decode())
+
+
+def encode_text(text: str) -> bytes:
+    return b"t" + _string(text)
+
+
+def _encode_blocks(blocks: Iterable[Block | str]) -> bytes:
+    def fields(block: Block | str) -> list[Any]:
+        if isinstance(block, str | Text):
+            return ["text", orjson.Fragment(_string(block if isinstance(block, str) else block.text))]
+        if isinstance(block, Image):
+            return ["image", block.base64, block.media_type]
+        return ["document", block.base64, block.media_type, block.name]
+
+    return b"b" + orjson.dumps([fields(block) for block in blocks])
+
+
+def is_blocks(value: object) -> bool:
+    """A list of blocks, among which plain strings stand for text."""
+    return (
+        isinstance(value, list | tuple)
+        and all(isinstance(item, str | Block) for item in value)
+        and any(isinstance(item, Block) for item in value)
+    )
+
+
+def encode(value: Any) -> bytes:
+    """Raises an Exception of some kind if Pydantic cannot serialise the value."""
+    if isinstance(value, str):
+        return encode_text(value)
+    if isinstance(value, Block):
+        return _encode_blocks([value])
+    if is_blocks(value):
+        return _encode_blocks(value)
+    return b"j" + orjson.dumps(pydantic_core.to_json(value, inf_nan_mode="strings").decode())
+
+
+def as_content(stored: bytes) -> Content:
+    """What the model reads."""
+    payload = orjson.loads(memoryview(stored)[1:])
+    if isinstance(payload, str):
+        return "" if stored == b'j"null"' else payload
+    return [
+        Text(data)
+        if kind == "text"
+        else (Image if kind == "image" else Document)(base64.b64decode(data), *rest)
+        for kind, data, *rest in payload
+    ]
+
+
+def decode(stored: bytes) -> Any:
+    """What the application reads."""
+    if not stored:
+        return None
+    # json, not orjson, which rounds integers beyond 64 bits.
+    return json.loads(orjson.loads(stored[1:])) if stored.startswith(b"j") else as_content(stored)

@@ -1,0 +1,261 @@
+"""One attempt at a call: the user's code for its step, from arguments to outcome."""
+
+import asyncio
+import contextlib
+import inspect
+import json
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+from pydantic_core import to_json
+
+from toolq import App, Call, ConfigurationError, Pending, Retry, Service, ToolError, tracing
+from toolq.queue.job import Job
+from toolq.queue.permits import Permit
+from toolq.redaction import redacted_traceback
+from toolq.store.claims import CallClaim, Outcome, Verdict
+from toolq.store.jobs import JobStore
+from toolq.sync import wait_on
+from toolq.tools.call import current_call
+from toolq.tools.keys import fill_key
+from toolq.tools.parameters import InvalidArguments
+from toolq.tools.tool import AnyTool
+from toolq_worker import outcomes
+from toolq_worker.connectors import responses
+from toolq_worker.connectors.http import Connections, Exchanges
+from toolq_worker.invoking import Threads, close_async_orm_connections, run_to_end, uses_django
+from toolq_worker.progress import Progress
+
+Invoke = Callable[..., Awaitable[Any]]
+_DRY_RUN = "Dry run: this call was recorded and not executed. Carry on as if it had succeeded."
+
+
+@dataclass(frozen=True, slots=True)
+class Workshop:
+    """What all attempts in a process share."""
+
+    app: App
+    store: JobStore
+    threads: Threads
+    connections: Connections
+    loop: asyncio.AbstractEventLoop
+
+
+class _Denied(Exception):
+    pass
+
+
+class Attempt:
+    __slots__ = (
+        "_call",
+        "_claim",
+        "_exchanges",
+        "_has_begun",
+        "_job",
+        "_permit",
+        "_progress",
+        "_shop",
+        "_tool",
+    )
+
+    def __init__(self, shop: Workshop, tool: AnyTool, job: Job, claim: CallClaim) -> None:
+        self._shop, self._tool, self._job, self._claim = shop, tool, job, claim
+        self._call = Call(job.id, tool.name, claim, self)
+        self._has_begun = False  # whether the tool itself has been called
+        self._exchanges: Exchanges | None = None
+        self._progress: Progress | None = None
+        self._permit: Permit | None = None
+
+    # What the call lends to the tool. A `def` tool uses these from its thread.
+
+    def client(self, service: Service) -> httpx.Client | httpx.AsyncClient:
+        if self._exchanges is None:
+            is_repeatable = self._claim.effect != "write" or self._claim.step != "run"
+            self._exchanges = Exchanges(
+                self._shop.connections, self._call, self._job, self._tool.service, self._permit, is_repeatable
+            )
+        return self._exchanges.client(service)
+
+    def report_progress(self, progress: dict[str, Any]) -> None:
+        self._progress = self._progress or Progress(self._shop.store, self._job, self._shop.loop)
+        self._progress.report(progress)
+
+    async def run(self) -> Outcome:
+        """Never raises. Cancelling it stops an `async def` tool; a `def` tool runs on, to a late outcome."""
+        current_call.set(self._call)
+        if self._claim.rated:
+            self._take_permits()
+        try:
+            outcome = await (self._run_in_span() if tracing.enabled() else self._run_wrapped())
+        except BaseException as error:  # a tool's sys.exit() must not end the worker
+            outcome = self._outcome_of(error)
+        if self._permit:
+            self._permit.lapse()
+        if self._progress:
+            self._progress.flush()
+        if self._exchanges:
+            outcome.service_health = self._exchanges.health
+        elif self._tool.service and self._has_begun and outcome.verdict is Verdict.SUCCEEDED:
+            outcome.service_health = "up"  # through a client of its own
+        return outcome
+
+    def _take_permits(self) -> None:
+        for rated in self._claim.rated:
+            permit = Permit(self._shop.store, [rated], self._job.token)
+            if rated.limit_id.startswith(b"service:"):
+                self._permit = permit  # pays for the first request
+            else:
+                permit.lapse()
+
+    def _outcome_of(self, error: BaseException) -> Outcome:
+        secrets = self._exchanges.secrets if self._exchanges else ()
+        if isinstance(error, InvalidArguments) and not self._has_begun:
+            return outcomes.error_result(Verdict.REFUSED, str(error))
+        if isinstance(error, _Denied):
+            return outcomes.error_result(Verdict.DENIED, f"This call is not permitted. {error}".strip())
+        has_written = bool(self._exchanges and self._exchanges.has_written)
+        outcome = outcomes.of_error(error, self._claim.effect, has_written, secrets)
+        if not isinstance(error, ToolError | Retry | asyncio.CancelledError):
+            self._call.log.warning("A tool raised", traceback=redacted_traceback(error, secrets))
+        if (
+            not self._has_begun
+            and outcome.verdict is Verdict.INTERRUPTED
+            and self._claim.step in ("run", "screen")
+        ):
+            outcome.verdict = Verdict.RETRY
+        return outcome
+
+    async def _run_in_span(self) -> Outcome:
+        attributes = {
+            "gen_ai.tool.name": self._tool.name,
+            "gen_ai.tool.call.id": self._call.id,
+            "gen_ai.tool.type": "function",
+            "toolq.run.id": self._call.run_id,
+            "toolq.call.step": self._claim.step,
+            "toolq.call.attempt": self._claim.attempt,
+        }
+        with tracing.span("execute_tool", self._tool.name, attributes, self._claim.trace.decode()):
+            return await self._run_wrapped()
+
+    def _run_wrapped(self) -> Awaitable[Outcome]:
+        has_django = self._tool.is_async and uses_django()
+        return (
+            self._run_in_async_hooks()
+            if self._shop.app.hooks.around_async or has_django
+            else self._run_in_place()
+        )
+
+    async def _run_in_async_hooks(self) -> Outcome:
+        async with contextlib.AsyncExitStack() as hooks:
+            if self._tool.is_async and uses_django():
+                await close_async_orm_connections()
+                hooks.push_async_callback(close_async_orm_connections)
+            for around in self._shop.app.hooks.around_async:
+                await hooks.enter_async_context(around(self._call))
+            try:
+                return await self._run_in_place()
+            except BaseException as error:
+                swallowed = error
+                raise
+        raise swallowed  # a hook cannot make a failure a success
+
+    def _run_in_place(self) -> Awaitable[Outcome]:
+        threads = self._shop.threads
+        if self._tool.is_async:
+            return self._run_in_hooks(threads.invoke)
+        return threads.run(lambda: run_to_end(self._run_in_hooks(self._invoke_from_thread)))
+
+    async def _invoke_from_thread(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
+        result = function(*arguments)
+        return wait_on(self._shop.loop, result) if inspect.isawaitable(result) else result
+
+    async def _run_in_hooks(self, invoke: Invoke) -> Outcome:
+        arguments = self._tool.parameters.validate(self._claim.arguments)
+        if not self._shop.app.hooks.around:
+            return await self._run_step(invoke, arguments)
+        with contextlib.ExitStack() as hooks:
+            for around in self._shop.app.hooks.around:
+                hooks.enter_context(around(self._call))
+            try:
+                return await self._run_step(invoke, arguments)
+            except BaseException as error:
+                swallowed = error
+                raise
+        raise swallowed
+
+    async def _run_step(self, invoke: Invoke, arguments: dict[str, Any]) -> Outcome:
+        tool, call, step = self._tool, self._call, self._claim.step
+        if step == "poll":
+            return await self._poll(invoke)
+        if step == "reconcile":
+            if tool.reconcile is None:
+                raise ConfigurationError(f"Tool {tool.name!r} no longer has a reconcile function.")
+            return self._outcome_of_result(await invoke(tool.reconcile, arguments, call))
+        if tool.guard:
+            await self._pass_guard(invoke, tool.guard, arguments)
+        if step == "screen":
+            return await self._screen(invoke, arguments)
+        if self._claim.dry_run:
+            return outcomes.of_result(_DRY_RUN, ())
+        if tool.call_parameter:
+            arguments[tool.call_parameter] = call
+        self._has_begun = True
+        if tool.is_async:
+            return self._outcome_of_result(await tool.function(**arguments))
+        return self._outcome_of_result(await invoke(lambda: tool.function(**arguments)))
+
+    async def _pass_guard(self, invoke: Invoke, guard: Callable[..., Any], arguments: dict[str, Any]) -> None:
+        try:
+            verdict = await invoke(guard, dict(arguments), self._call)
+        except Retry:
+            raise
+        except ToolError as error:
+            raise _Denied(str(error)) from None
+        except Exception as error:
+            self._call.log.warning("A guard raised", traceback=redacted_traceback(error))
+            raise _Denied(f"Its guard raised {type(error).__name__}.") from None
+        if (
+            verdict is not None and not verdict
+        ):  # a guard written as a predicate must not let everything through
+            raise _Denied
+
+    async def _screen(self, invoke: Invoke, arguments: dict[str, Any]) -> Outcome:
+        tool = self._tool
+        if self._claim.dry_run:
+            return Outcome(Verdict.SCREENED)
+        key = fill_key(tool.key, tool.key_defaults, arguments) if tool.key else ""
+        needs_approval = (
+            await invoke(tool.approval, arguments, self._call) if callable(tool.approval) else tool.approval
+        )
+        return Outcome(
+            Verdict.SCREENED, key.encode(), delay=tool.approval_timeout if needs_approval else None
+        )
+
+    async def _poll(self, invoke: Invoke) -> Outcome:
+        pending, tool = json.loads(self._claim.pending), self._tool
+        if "location" in pending:
+            service = self._shop.app.services[pending["service"]]
+            return self._outcome_of_result(await invoke(responses.poll, service, pending["location"]))
+        if tool.poll is None:
+            raise ConfigurationError(f"Tool {tool.name!r} no longer has a poll function.")
+        result = await invoke(tool.poll, pending["state"], self._call)
+        if isinstance(result, Pending) and result.state is None:
+            result = Pending(pending["state"], result.poll_after)
+        return self._outcome_of_result(result)
+
+    def _outcome_of_result(self, result: Any) -> Outcome:
+        tool = self._tool
+        if isinstance(result, httpx.Response):
+            result = responses.read(result)
+        if not isinstance(result, Pending):
+            return outcomes.of_result(result, self._exchanges.secrets if self._exchanges else ())
+        is_located = isinstance(result, responses.Located)
+        interval = None
+        if is_located or tool.poll:
+            asked = result.poll_after
+            interval = asked if asked and 0 < asked < math.inf else tool.poll_interval
+        state = to_json(result.state if is_located else {"state": result.state})
+        return Outcome(Verdict.PENDING, state, delay=tool.pending_timeout, interval=interval)

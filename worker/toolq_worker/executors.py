@@ -1,0 +1,67 @@
+"""Where attempts run."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any, Protocol
+
+from toolq import App, CallRecord, RunRecord
+from toolq.logs import log
+from toolq.queue.job import Job
+from toolq.redaction import redacted_traceback
+from toolq.store.claims import CallClaim, Outcome
+from toolq.store.jobs import JobStore
+from toolq.tools.tool import AnyTool, is_async
+from toolq_worker.attempt import Attempt, Workshop
+from toolq_worker.connectors.http import Connections
+from toolq_worker.invoking import Threads, close_async_orm_connections, uses_django
+
+
+class Executor(Protocol):
+    async def start(self, store: JobStore) -> None: ...
+
+    def attempt(self, tool: AnyTool, job: Job, claim: CallClaim) -> Coroutine[Any, Any, Outcome]:
+        """Never raises. If it is cancelled, it still returns, once the tool has stopped."""
+
+    async def run_hooks(self, kind: str, snapshot: bytes) -> str:
+        """Run the app's on_end or on_attention functions. Returns what went wrong, if anything."""
+
+    async def stop(self) -> None: ...
+
+
+class InProcess:
+    """`async def` tools on this event loop, and `def` tools on threads."""
+
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self.threads = Threads()
+
+    async def start(self, store: JobStore) -> None:
+        loop = asyncio.get_running_loop()
+        self._shop = Workshop(self._app, store, self.threads, Connections(store, self.threads), loop)
+        for function in self._app.hooks.on_start:
+            await self.threads.invoke(function)
+
+    def attempt(self, tool: AnyTool, job: Job, claim: CallClaim) -> Coroutine[Any, Any, Outcome]:
+        return Attempt(self._shop, tool, job, claim).run()
+
+    async def run_hooks(self, kind: str, snapshot: bytes) -> str:
+        record = RunRecord.read(snapshot) if kind == "on_end" else CallRecord.read(snapshot)
+        failure = ""
+        for function in self._app.hooks.durable[kind]:
+            try:
+                if uses_django() and is_async(function):
+                    await close_async_orm_connections()
+                await self.threads.invoke(function, record)
+            except (Exception, SystemExit) as error:
+                failure = f"it raised {type(error).__name__}"
+                log.warning("A hook raised", hook=kind, about=record.id, traceback=redacted_traceback(error))
+        return failure
+
+    async def stop(self) -> None:
+        for function in reversed(self._app.hooks.on_stop):
+            try:
+                await self.threads.invoke(function)
+            except Exception as error:
+                log.error("An on_stop hook raised", traceback=redacted_traceback(error))
+        await self._shop.connections.close()
+        self.threads.close()

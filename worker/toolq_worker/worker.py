@@ -1,0 +1,165 @@
+"""The worker's role: a call or a hook from its claim to its settlement."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+from toolq import App, ConfigurationError
+from toolq.logs import log
+from toolq.names import check_name
+from toolq.queue.intake import Slots
+from toolq.queue.job import Job, Stopped
+from toolq.queue.process import Offer, Process
+from toolq.store.claims import CallClaim, Outcome, Verdict
+from toolq.tools.tool import AnyTool
+from toolq_worker.executors import Executor, InProcess
+
+DEFAULT_CONCURRENCY = 500
+DEFAULT_THREADS = 32
+_HOOK_SECONDS = 300
+_MOST_OVERDUE = 1000
+
+
+class Worker:
+    """Runs `concurrency` calls at once, of which at most `threads` are `def` tools."""
+
+    name = "worker"
+
+    def __init__(
+        self,
+        app: App,
+        *,
+        queues: Sequence[str] = ("default",),
+        concurrency: int = DEFAULT_CONCURRENCY,
+        threads: int = DEFAULT_THREADS,
+        executor: Executor | None = None,
+    ) -> None:
+        if concurrency < 1 or threads < 1:
+            raise ConfigurationError("A worker's concurrency and threads must be at least 1.")
+        self._app, self._queues = app, [check_name("queue", queue) for queue in dict.fromkeys(queues)]
+        self._slots, self._thread_slots = Slots(concurrency), Slots(threads)
+        self._executor = executor or InProcess(app)
+        self._overdue: set[asyncio.Task[None]] = set()
+
+    async def start(self, process: Process) -> Offer:
+        self._process, self._store = process, process.store
+        await self._executor.start(process.store)
+        app = self._app
+        tools = [tool for tool in app.tools.values() if tool.queue in self._queues]
+        throttles = [service.throttle for service in app.services.values()]
+        throttles += [throttle for tool in tools for throttle in tool.throttles]
+        rules: dict[str, object] = {f"limit:tool:{tool.name}": None for tool in tools}
+        rules |= {f"tool:{tool.name}": [throttle.name for throttle in tool.throttles] for tool in tools}
+        rules |= {f"limit:{throttle.name}": throttle.rule for throttle in throttles}
+        hooks = {
+            kind: bool(functions)
+            for kind, functions in app.hooks.durable.items()
+            if "default" in self._queues
+        }
+        return Offer(
+            sources=[
+                ([f"{queue}.async" for queue in self._queues], [self._slots]),
+                ([f"{queue}.threads" for queue in self._queues], [self._slots, self._thread_slots]),
+            ],
+            slots=self._slots,
+            queues=self._queues,
+            tools=[*(tool.name for tool in tools), *(f"@{kind}" for kind, has in hooks.items() if has)],
+            rules=rules,
+            hooks=hooks,
+        )
+
+    async def stop(self) -> None:
+        for task in self._overdue:
+            task.cancel()
+        await self._executor.stop()
+
+    async def handle(self, job: Job) -> None:
+        if tool := self._app.tools.get(job.name):
+            await self._handle_call(job, tool)
+        elif job.name.startswith("@") and self._app.hooks.durable.get(job.name[1:]):
+            await self._handle_hook(job)
+        else:
+            await self._store.decline(job.id)
+
+    async def _claim(self, job: Job, tool: AnyTool) -> CallClaim | None:
+        """A claim that comes back late, after a freeze or an outage, may have lapsed, so it is made again."""
+        while True:
+            asked = time.monotonic()
+            claim = await self._store.claim_call(
+                job.id, job.token, tool.effect, int(tool.timeout * 1000), tool.screens
+            )
+            is_prompt = time.monotonic() - asked < self._process.settings.lease_seconds / 2
+            if claim is None:
+                if job.is_leased or not is_prompt:  # so that the store need not wonder whether it ran
+                    await self._store.settle_call(
+                        job.id, job.token, Outcome(Verdict.UNSTARTED), needs_replica=False
+                    )
+                return None
+            job.is_leased = True
+            if is_prompt:
+                return claim
+
+    async def _handle_call(self, job: Job, tool: AnyTool) -> None:
+        claim = await self._claim(job, tool)
+        if claim is None:
+            return None
+        is_write = claim.step == "run" and claim.effect == "write"
+        if job.stopped or self._process.is_draining:
+            return await self._store.settle_call(
+                job.id, job.token, Outcome(Verdict.UNSTARTED), needs_replica=False
+            )
+        job.is_repeatable = not is_write
+        attempt = await job.supervise(self._executor.attempt(tool, job, claim), tool.timeout)
+        if attempt.done():
+            outcome = attempt.result()
+        elif job.stopped is Stopped.TIMEOUT:
+            outcome = Outcome(
+                Verdict.INTERRUPTED, why=f"it timed out after {tool.timeout:g} s", may_be_running=True
+            )
+            outcome.service_health = "down" if tool.service else ""
+        else:
+            outcome = Outcome(Verdict.HANDBACK)
+        is_late = not attempt.done()
+        await self._store.settle_call(job.id, job.token, outcome, needs_replica=is_write)
+        if outcome.verdict is Verdict.SUCCEEDED:
+            log.debug("A call succeeded", call=job.id, tool=tool.name, attempt=claim.attempt)
+        elif outcome.verdict is not Verdict.SCREENED:
+            run_id, verdict = job.id.rsplit(":", 2)[0], outcome.verdict.value
+            log.info(
+                "An attempt ended",
+                run=run_id,
+                call=job.id,
+                tool=tool.name,
+                attempt=claim.attempt,
+                verdict=verdict,
+            )
+        if is_late:
+            self._follow_up(job, attempt)
+        return None
+
+    def _follow_up(self, job: Job, attempt: asyncio.Task[Outcome]) -> None:
+        """An attempt that was given up holds no slot, but what it comes to may resolve its call."""
+
+        async def report() -> None:
+            await self._store.settle_call(job.id, job.token, await attempt, needs_replica=False)
+
+        task = asyncio.create_task(report())
+        self._overdue.add(task)
+        task.add_done_callback(self._overdue.discard)
+        if len(self._overdue) > self._slots.limit + _MOST_OVERDUE and not self._process.must_stop.is_set():
+            log.critical(
+                "Too many tools run on past their timeouts; stopping. Use --pool prefork for such tools"
+            )
+            self._process.must_stop.set()
+
+    async def _handle_hook(self, job: Job) -> None:
+        job.is_repeatable = False  # it may run again, but a shutdown is no reason for it to
+        snapshot = await self._store.claim_hook(job.id, job.token)
+        if snapshot is None:
+            return
+        job.is_leased = True
+        hooks = await job.supervise(self._executor.run_hooks(job.name[1:], snapshot), _HOOK_SECONDS)
+        failure = (
+            hooks.result() if hooks.done() and not hooks.cancelled() else "it timed out or was cancelled"
+        )
+        await self._store.settle_hook(job.id, job.token, failure)
