@@ -17,9 +17,11 @@ local function own_keys(run)
 end
 
 function Runs.set_state(run, state)
+  local before = run.state
   Index.move(run, state)
   run.state = state
   Records.changed(run)
+  if run.batch and Index.on_batch_run then Index.on_batch_run(run, before) end
 end
 
 function Runs.begin(run)
