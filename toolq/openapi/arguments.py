@@ -47,7 +47,7 @@ class Arguments:
     def _add(self, wire_name: str, location: str, argument: _Argument) -> str:
         name = argument_name(wire_name, location, self._all)
         if name != wire_name:
-            note = f"{argument.description or argument.node.keywords.get('description', '')}"
+            note = argument.description or argument.node.keywords.get("description", "")
             note = f"Sent as {wire_name} in the {location}. {note}".strip()
             argument = _Argument(argument.node, argument.required, note)
         self._all[name] = argument
@@ -89,7 +89,7 @@ class Arguments:
             required += needed
         elif needed and len(self.body_fields) > 1:
             # Every field needs the first, which needs the rest: the same rule as all pairs, in linear size.
-            schema["dependentRequired"] = {name: needed[:1] for name in self.body_fields} | {
+            schema["dependentRequired"] = dict.fromkeys(self.body_fields, needed[:1]) | {
                 needed[0]: needed[1:]
             }
         if required:
@@ -103,5 +103,5 @@ class Arguments:
         if self._whole_body:
             return [arguments[self._whole_body]] if self._whole_body in arguments else []
         fields = {field: arguments[name] for name, field in self.body_fields.items() if name in arguments}
-        # Many servers refuse a missing body that the spec calls optional, so `{}` is sent whenever it is valid.
+        # Many servers refuse a missing body that the spec calls optional, so `{}` is sent if it is valid.
         return [fields] if fields or body.required or not self._needed_with_body else []

@@ -49,7 +49,7 @@ class Document:
             root = _parse(spec)
         except OSError as error:
             raise ConfigurationError(
-                f"{self.label} cannot be opened ({error.strerror}): give the path of a local JSON or YAML file."
+                f"{self.label} cannot be opened ({error.strerror}): give the path of a JSON or YAML file."
             ) from error
         except (ValueError, TypeError, RecursionError, yaml.YAMLError) as error:
             problem = " ".join(str(error).replace('in "<byte string>", ', "at ").split())

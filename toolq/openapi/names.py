@@ -41,7 +41,7 @@ def _tool_name(id_: str, route: str) -> str:
 
 
 def argument_name(name: str, location: str, taken: Container[str]) -> str:
-    """`name` if it is valid and free. Otherwise `filter[id]` is `filter_id`, and a second `id` is `body_id`."""
+    """`name` if valid and free. Otherwise `filter[id]` is `filter_id`, and a second `id` is `body_id`."""
     room = MAX_NAME_CHARS - _SUFFIX_CHARS
     candidate = name if _ARGUMENT_NAME.fullmatch(name) else _slug(name)[:room] or location
     stem, number = f"{location}_{candidate}"[:room], 1

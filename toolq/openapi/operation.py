@@ -17,7 +17,7 @@ from toolq.openapi.responses import Responses
 
 @dataclass(frozen=True)
 class PreparedRequest:
-    """`target` is the encoded path and query. It starts with one slash and goes after the service's base URL."""
+    """`target` is the encoded path and query. It starts with a slash and follows the base URL."""
 
     method: str
     target: str
@@ -80,7 +80,7 @@ class Operation:
             ) from error
 
     def check_response(self, status: int, content_type: str | None, body: bytes) -> str | None:
-        """A short sentence on how the body is malformed or breaks its declared schema, or None if it is fine."""
+        """A short sentence on how the body is malformed or breaks its schema, or None if it is fine."""
         return None if self.method == "HEAD" else self.responses.check(status, content_type, body)
 
     def _unknown_argument(self, names: Iterable[str]) -> str | None:

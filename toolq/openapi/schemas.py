@@ -109,7 +109,7 @@ class Node:
         }
 
     def typed(self, value: Any) -> Any:
-        """A literal from the spec as this schema means it: an unquoted 00123 is text if the type is string."""
+        """A literal from the spec as this schema means it: an unquoted 00123 may be a string."""
         if isinstance(value, dict):
             return {name: self._typed_child(("properties", name), item) for name, item in value.items()}
         if isinstance(value, list):

@@ -1,7 +1,7 @@
 """Reads YAML by the rules of version 1.2, as OpenAPI requires.
 
-PyYAML's constructors follow 1.1, where `NO` is false and `00123` is 83, and its composer recurses in C without
-a limit. So libyaml only parses, and the values are built here from its events.
+PyYAML's constructors follow 1.1, where `NO` is false and `00123` is 83, and its composer recurses in C
+without a limit. So libyaml only parses, and the values are built here from its events.
 """
 
 import re
