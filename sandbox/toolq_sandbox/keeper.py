@@ -1,6 +1,6 @@
 """Runs a server for as long as a parent process lives: `keeper.py PARENT_PID LEFTOVER... -- COMMAND...`.
 
-A process that is killed outright cannot stop its children, so this one watches it. Linux's parent-death signal
+A process that is killed cannot stop its children, so this one watches it. Linux's parent-death signal
 would not do: macOS lacks it, it fires when the starting *thread* ends, and it removes no files.
 """
 

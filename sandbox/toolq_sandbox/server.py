@@ -96,7 +96,7 @@ class EmbeddedRedis:
             return None
 
     def _launch_unless_owned(self) -> None:
-        # The keeper and the server inherit this lock, so the directory is owned for just as long as they live.
+        # The keeper and the server inherit this lock, so the directory is owned only while they live.
         with (self.directory / "lock").open("w") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

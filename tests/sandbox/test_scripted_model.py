@@ -218,8 +218,9 @@ def test_a_full_context_is_a_stop_reason_or_an_error_as_the_vendor_has_it(model,
     if client.format == "anthropic":
         assert client.ask([user("Hi")]).stop == "model_context_window_exceeded"
     else:
-        with pytest.raises(openai.BadRequestError, match="context_length_exceeded"):
+        with pytest.raises(openai.BadRequestError) as caught:
             client.ask([user("Hi")])
+        assert caught.value.code == "context_length_exceeded"
 
 
 def test_an_unknown_stop_reason_a_raw_id_and_broken_arguments_go_out_as_written(model, client, http):
@@ -230,11 +231,13 @@ def test_an_unknown_stop_reason_a_raw_id_and_broken_arguments_go_out_as_written(
 
 def test_http_errors_reach_the_sdk_with_their_headers(model, client):
     model.script(HttpError(429, {"retry-after": "3"}), HttpError(502, body="<html>Bad gateway</html>"))
-    with pytest.raises((anthropic.RateLimitError, openai.RateLimitError), match="rate_limit") as caught:
+    with pytest.raises((anthropic.RateLimitError, openai.RateLimitError)) as caught:
         client.ask([user("Hi")])
     assert caught.value.response.headers["retry-after"] == "3"
-    with pytest.raises(SDK_ERRORS, match="Bad gateway"):
+    assert "rate_limit" in caught.value.response.text
+    with pytest.raises(SDK_ERRORS) as caught:
         client.ask([user("Hi")])
+    assert (caught.value.status_code, caught.value.response.text) == (502, "<html>Bad gateway</html>")
 
 
 @pytest.mark.parametrize("stream", [False, True])

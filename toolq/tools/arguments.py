@@ -40,7 +40,7 @@ class Parameters(ABC):
             )
         raw = raw.strip() or b"{}"
         try:
-            # Only a check: orjson refuses NaN and 1e999, which the other parsers let in, but rounds big integers.
+            # Only a check: orjson refuses NaN and 1e999, which others let in, but it rounds big integers.
             value = orjson.loads(raw)
         except orjson.JSONDecodeError as error:
             near = error.doc[max(error.pos - 20, 0) : error.pos + 20]
@@ -81,7 +81,7 @@ def too_deep(raw: bytes) -> bool:
 
 
 def clip(text: str, limit: int) -> str:
-    """Shorten from the middle: a validator's message often quotes the value first and gives its verdict last."""
+    """Shorten from the middle: a validator often quotes the value first and gives its verdict last."""
     return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-(limit // 2) :]}"
 
 

@@ -21,7 +21,7 @@ __all__ = ["InvalidArguments", "Parameters", "Signature", "from_function", "from
 _REFUSED_KINDS = {
     inspect.Parameter.VAR_POSITIONAL: "takes any number of values: declare a list instead",
     inspect.Parameter.VAR_KEYWORD: "takes any names: declare each parameter, or a dict",
-    inspect.Parameter.POSITIONAL_ONLY: "is positional-only, but a model passes arguments by name: remove the `/`",
+    inspect.Parameter.POSITIONAL_ONLY: "is positional-only, but arguments come by name: remove the `/`",
 }
 
 
@@ -40,6 +40,9 @@ def from_function(function: Callable[..., Any], *, name: str, injected: type, st
     layers = _layers(function)
     if any(inspect.isgeneratorfunction(layer) or inspect.isasyncgenfunction(layer) for layer in layers):
         raise ConfigurationError(f"Tool {name!r} is a generator: return its result instead of yielding it.")
+    if isinstance(function, functools.partial):
+        # A fresh one, since after `update_wrapper` its signature would list the bound arguments again.
+        function = functools.partial(function.func, *function.args, **function.keywords)
     try:
         declared = inspect.signature(function).parameters
     except (TypeError, ValueError) as error:
@@ -103,7 +106,7 @@ def _resolve(parameter: inspect.Parameter, function: Any, tool: str) -> Any:
         raise _refusal(
             tool,
             parameter.name,
-            f"has an annotation that cannot be resolved ({error}): define or import it at the top of the module",
+            f"has an annotation that cannot be resolved ({error}): define or import it at module level",
         ) from error
 
 

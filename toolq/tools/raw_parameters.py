@@ -56,10 +56,10 @@ class _RawParameters(Parameters):
         self._guide = SchemaGuide(schema)
         self._defaults = {
             key: source["default"]
-            for key, node in schema["properties"].items()
-            if isinstance(node, dict)
-            for source in (self._guide.target(node), node)
-            if isinstance(source, dict) and "default" in source
+            for branch in reversed(self._guide.branches([schema], conditional=False))
+            for key, node in branch.get("properties", {}).items()
+            for source in reversed(self._guide.branches([node], conditional=False))
+            if "default" in source
         }
         self._declared: set[str] | None = None
         branches = self._guide.branches([schema])

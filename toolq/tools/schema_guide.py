@@ -25,21 +25,25 @@ class SchemaGuide:
         self._root = root
 
     def prepare(self, arguments: Node, *, drop_nulls: bool) -> Node:
-        """Put a WrittenFloat's digits, as text, where a Decimal is due; and drop nulls that mean "left out"."""
+        """Put a WrittenFloat's digits where a Decimal is due, and drop the nulls that mean "left out"."""
         return self._prepare_object(arguments, self.branches([self._root]), drop_nulls)
 
-    def branches(self, schemas: Iterable[Any]) -> list[Node]:
-        """These schemas, and every other that they bring to bear on the same value."""
+    def branches(self, schemas: Iterable[Any], *, conditional: bool = True) -> list[Node]:
+        """These schemas, and every other that they bring to bear on the same value, nearest first."""
         found: dict[int, Node] = {}
         pending = list(schemas)
         while pending:
             node = pending.pop()
             if isinstance(node, dict) and id(node) not in found:
                 found[id(node)] = node
-                pending += [self.target(node), node.get("then"), node.get("else")]
-                pending += node.get("dependentSchemas", {}).values()
-                for keyword in ("allOf", "anyOf", "oneOf"):
-                    pending += node.get(keyword, ())
+                pending += [self.target(node), *node.get("allOf", ())]
+                if conditional:
+                    pending += [*node.get("anyOf", ()), *node.get("oneOf", ())]
+                    pending += [
+                        node.get("then"),
+                        node.get("else"),
+                        *node.get("dependentSchemas", {}).values(),
+                    ]
         return list(found.values())
 
     def target(self, node: Node) -> Any:

@@ -4,7 +4,8 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from copy import deepcopy
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 from pydantic import PydanticInvalidForJsonSchema, TypeAdapter, ValidationError
@@ -102,6 +103,8 @@ class _SchemaWriter(GenerateJsonSchema):
         if isinstance(default, str) and any(DECIMAL_MARK in part for part in written.get("anyOf", [written])):
             if _BARE_NUMBER.fullmatch(default):
                 written["default"] = json.loads(default)
+            elif default.lstrip("-") in ("Infinity", "NaN"):
+                del written["default"]
         elif isinstance(default, float) and not math.isfinite(default):
             del written["default"]
         return written
@@ -166,6 +169,10 @@ def _tighten(node: Any, *, strict: bool) -> Any:
         node["fail_fast"] = True  # or a million bad items would make a million errors
     if kind == "float":
         node.setdefault("allow_inf_nan", False)
+    if node.get("custom_init") and not node.get("root_model"):
+        ref = node.pop("ref", None)
+        build = partial(_check_then_init, node["cls"])
+        return core_schema.no_info_wrap_validator_function(build, {**node, "custom_init": False}, ref=ref)
 
     # A check hands on Python values, which a field in Pydantic's strict mode would refuse.
     check = None if node.get("strict", strict) else _check_for(node)
@@ -173,6 +180,12 @@ def _tighten(node: Any, *, strict: bool) -> Any:
         return node
     ref = node.pop("ref", None)
     return core_schema.no_info_before_validator_function(check, node, ref=ref)
+
+
+def _check_then_init(model: type, value: Any, check: Callable[[Any], Any]) -> Any:
+    """A model's own `__init__` validates by the model's lenient rules, so ours have to come first."""
+    checked = check(deepcopy(value))
+    return model(**value) if isinstance(value, dict) else checked
 
 
 def _check_for(node: dict[str, Any]) -> Callable[[Any], Any] | None:

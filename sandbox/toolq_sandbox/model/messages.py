@@ -99,7 +99,7 @@ class Messages(Wire):
             "output_tokens": usage.output_tokens,
         }
         message = {"id": f"msg_{key}", "type": "message", "role": "assistant", "model": MODEL_NAME}
-        started = {
+        started: Json = {
             "content": [],
             "stop_reason": None,
             "stop_sequence": None,

@@ -103,7 +103,7 @@ class ScriptedModel:
             listener = socket.create_server((self.host, self.port), family=family, backlog=_BACKLOG)
         except (OSError, OverflowError) as error:
             raise ConfigurationError(
-                f"The scripted model cannot listen on {self.host}:{self.port} ({error}): choose another address."
+                f"The scripted model cannot listen on {self.host}:{self.port} ({error}): choose another port."
             ) from error
         self.port = listener.getsockname()[1]
         stopped: Future[None] = Future()
