@@ -2,19 +2,15 @@
 
 import asyncio
 import inspect
-import socket
-import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
-from concurrent.futures import Future
 from functools import partial
-from typing import Self
 
 from aiohttp import web
 from pydantic_core import from_json
 
-from toolq.errors import ConfigurationError, Unavailable
 from toolq.limits import MAX_HISTORY_BYTES
+from toolq_sandbox.background import BackgroundServer
 from toolq_sandbox.model.chat import Chat
 from toolq_sandbox.model.delivery import send_error, send_turn
 from toolq_sandbox.model.history import Violation, require
@@ -29,10 +25,9 @@ Responder = Callable[[Request], Reply | Awaitable[Reply]]
 _KEY = "scripted-model-key"
 _KEPT_VIOLATIONS = 1_000
 _BYTES_PER_TOKEN = 4
-_BACKLOG = 4_096
 
 
-class ScriptedModel:
+class ScriptedModel(BackgroundServer):
     """Answers Messages, Chat Completions and Responses requests from a script, in a background thread.
 
     A request that the vendor would refuse gets a 400, uses up no step and is described in `violations`, as is
@@ -48,19 +43,12 @@ class ScriptedModel:
         port: int = 0,
         record: bool = True,
     ) -> None:
-        self.host, self.port, self.record = host, port, record
+        super().__init__("scripted model", host, port)
+        self.record = record
         self.requests: list[Request] = []
         self.violations: list[str] = []
         self._responder = responder
         self._steps: deque[Reply | Responder] = deque()
-        self._running: tuple[threading.Thread, Future[None]] | None = None
-
-    @property
-    def url(self) -> str:
-        if not self.port:
-            raise Unavailable("The scripted model has no port yet: call start() first.")
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
-        return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
 
     @property
     def environ(self) -> dict[str, str]:
@@ -88,51 +76,12 @@ class ScriptedModel:
         self.requests.clear()
         self.violations.clear()
 
-    def __enter__(self) -> Self:
-        return self.start()
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.stop()
-
-    def start(self) -> Self:
-        """Listen. After a `stop`, it listens on the same port again."""
-        if self._running is not None:
-            return self
-        family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
-        try:
-            listener = socket.create_server((self.host, self.port), family=family, backlog=_BACKLOG)
-        except (OSError, OverflowError) as error:
-            raise ConfigurationError(
-                f"The scripted model cannot listen on {self.host}:{self.port} ({error}): choose another port."
-            ) from error
-        self.port = listener.getsockname()[1]
-        stopped: Future[None] = Future()
-        thread = threading.Thread(
-            target=asyncio.run, args=[self._serve(listener, stopped)], name=MODEL_NAME, daemon=True
-        )
-        thread.start()
-        self._running = thread, stopped
-        return self
-
-    def stop(self) -> None:
-        """Drop any replies in progress, and close the port."""
-        if self._running is not None:
-            (thread, stopped), self._running = self._running, None
-            stopped.set_result(None)
-            thread.join()
-
-    async def _serve(self, listener: socket.socket, stopped: Future[None]) -> None:
+    def _application(self) -> web.Application:
         app = web.Application(client_max_size=MAX_HISTORY_BYTES)
         app.router.add_get("/health", _health)
         for wire in (Messages(), Chat(), Responses()):
             app.router.add_post(wire.path, partial(self._handle, wire))
-        runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
-        await runner.setup()
-        try:
-            await web.SockSite(runner, listener, backlog=_BACKLOG).start()
-            await asyncio.wrap_future(stopped)
-        finally:
-            await runner.cleanup()
+        return app
 
     async def _handle(self, wire: Wire, http: web.Request) -> web.StreamResponse:
         try:
