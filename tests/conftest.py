@@ -2,6 +2,7 @@ import contextlib
 import secrets
 
 import pytest
+import structlog
 
 from tests.support.leaks import assert_no_leaks
 from tests.support.redis_server import RedisServer
@@ -17,6 +18,14 @@ def redis_server(tmp_path_factory):
     """Shared by the tests that do no harm to it."""
     with RedisServer(tmp_path_factory.mktemp("redis")) as server:
         yield server
+
+
+@pytest.fixture(autouse=True)
+def logs():
+    """What this process has logged, as dicts."""
+    with structlog.testing.capture_logs() as lines:
+        yield lines
+    print(*lines[-50:], sep="\n")  # pytest shows it if the test failed
 
 
 @pytest.fixture

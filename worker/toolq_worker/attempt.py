@@ -195,7 +195,8 @@ class Attempt:
                 raise ConfigurationError(f"Tool {tool.name!r} no longer has a reconcile function.")
             return self._outcome_of_result(await invoke(tool.reconcile, arguments, call))
         if tool.guard:
-            await self._pass_guard(invoke, tool.guard, arguments)
+            # The guard gets arguments of its own, so that what runs is what was approved.
+            await self._pass_guard(invoke, tool.guard, tool.parameters.validate(self._claim.arguments))
         if step == "screen":
             return await self._screen(invoke, arguments)
         if self._claim.dry_run:
@@ -209,7 +210,7 @@ class Attempt:
 
     async def _pass_guard(self, invoke: Invoke, guard: Callable[..., Any], arguments: dict[str, Any]) -> None:
         try:
-            verdict = await invoke(guard, dict(arguments), self._call)
+            verdict = await invoke(guard, arguments, self._call)
         except Retry:
             raise
         except ToolError as error:
