@@ -115,9 +115,23 @@ def _parse(spec: Spec) -> Any:
         content = file.read(MAX_SPEC_BYTES + 1)
     if len(content) > MAX_SPEC_BYTES:
         raise ValueError(f"it is larger than {MAX_SPEC_BYTES // 2**20} MiB")
-    if path.suffix.lower() == ".json":
-        return json.loads(content, object_pairs_hook=_unambiguous)
-    return yaml12.parse(content)
+    if not content.strip():
+        raise ValueError("it is empty")
+    # The line is quoted with escapes, since the cause is often invisible: a tab, or a no-break space.
+    try:
+        if path.suffix.lower() == ".json":
+            return json.loads(content, object_pairs_hook=_unambiguous)
+        return yaml12.parse(content)
+    except json.JSONDecodeError as error:
+        rest = error.doc[error.pos : error.pos + 40].partition("\n")[0]
+        raise ValueError(
+            f"line {error.lineno} is not strict JSON, which has no comments or trailing commas "
+            f"({error.msg}, found {rest!r})"
+        ) from error
+    except yaml.MarkedYAMLError as error:
+        number = error.problem_mark.line if error.problem_mark else 0
+        line = b"".join(content.splitlines()[number : number + 1]).decode(errors="replace")
+        raise ValueError(f"line {number + 1} is not valid YAML ({error.problem}, in {line!r:.80})") from error
 
 
 def _unambiguous(pairs: list[tuple[str, Any]]) -> Json:

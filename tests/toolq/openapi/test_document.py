@@ -54,9 +54,11 @@ def test_a_mapping_may_have_number_keys_and_dates():
     [
         ("a.yaml", "swagger: '2.0'", "Swagger 2: convert it"),
         ("a.yaml", "openapi: 4.0.0", "version 4.0.0"),
-        ("a.yaml", "", "no `openapi` field"),
+        ("a.yaml", "a: 1", "no `openapi` field"),
+        ("a.json", "\n", "it is empty"),
+        ("a.json", "// Ours\n{}", "line 1 is not strict JSON.*// Ours"),
         ("a.yaml", "openapi: 3.1.0", "no `paths`"),
-        ("a.yaml", "a: 1\n\tb: 2", "line 2"),
+        ("a.yaml", "a: 1\n\tb: 2", r"line 2 is not valid YAML.*\\tb: 2"),
         ("a.yaml", "a: 1\na: 2", "'a' is given twice, near line 2"),
         ("a.yaml", "a: 1\n---\nb: 2", "several YAML documents"),
         ("a.yaml", "a: &a [*a]", "no complete anchor"),
