@@ -1,0 +1,1 @@
+"""`make chaos`: runs under faults, judged from a ledger outside Redis."""
