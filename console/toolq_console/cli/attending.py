@@ -1,0 +1,109 @@
+"""Starts a run from the terminal, stays with it, and reports its end."""
+
+import contextlib
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import typer
+
+from toolq import Agent, App, CallState, ConfigurationError, InvalidInput, Run, RunState, blocking
+from toolq.printable import printable
+from toolq_console.cli import session, wording
+from toolq_console.cli.exits import ExitCode
+from toolq_console.cli.narrator import Narrator
+from toolq_console.local import has_fleet, somewhere_to_run
+from toolq_console.terminal import err, note, out, print_json
+
+_AT_ONCE = 0.001
+
+
+def choose_agent(app: App, name: str | None) -> Agent:
+    if name is not None:
+        return session.choose("agent", name, app.agents)
+    if not app.agents:
+        raise ConfigurationError(f"The app {app.name!r} has no agent; declare one with app.agent(...).")
+    if len(app.agents) > 1:
+        raise InvalidInput(f"The app has several agents; choose one with --agent: {', '.join(app.agents)}.")
+    return next(iter(app.agents.values()))
+
+
+def labels(conversation: str | None, tenant: str | None, context: str) -> dict[str, Any]:
+    data = session.read_json("--context", context, '{"user": 7}')
+    return {"conversation": conversation, "tenant": tenant, "context": data}
+
+
+def _print(answer: str) -> None:
+    print(printable(answer, multiline=True), file=out.file, flush=True)
+
+
+@dataclass
+class Attendant:
+    """On a terminal everything goes to stdout. In a pipe only the answer does, and the rest to stderr."""
+
+    app: App
+    target: str
+    timeout: float | None
+    as_json: bool
+
+    def ask(self, agent: Agent, prompt: str, *, detach: bool, **options: Any) -> None:
+        if detach and not has_fleet(self.app):
+            raise ConfigurationError("--detach needs a fleet: set TOOLQ_REDIS_URL, or run `toolq dev` here.")
+        is_live = out.is_terminal and not self.as_json
+        with somewhere_to_run(self.app, agent) as is_alone:
+            run = blocking(agent.start(prompt, **options))
+            if detach:
+                return print_json({"id": run.id}) if self.as_json else _print(run.id)
+            with self._leaving(run, is_alone):
+                narrator = Narrator(
+                    self.app, self.target, out if is_live else err, names_workers=not is_alone
+                )
+                narrator.follow(run, self.timeout, tells_answer=is_live)
+            record = blocking(run.record())
+            if self.as_json:
+                print_json({"run": record, "calls": blocking(run.calls())})
+            elif record.state is RunState.SUCCEEDED:
+                if record.output is not None:
+                    print_json(record.output)
+                elif not is_live:
+                    _print(record.text)
+                note(wording.summary(record))
+            blocking(run.result())  # raises unless it succeeded
+        return None
+
+    def call(self, tool: str, arguments: str, id: str | None, **options: Any) -> None:
+        run = self.app.run(id or f"call_{secrets.token_hex(10)}")
+        # Chat Completions carries arguments as text, so numbers reach the tool as they were typed.
+        request = {"id": "by_hand", "type": "function", "function": {"name": tool, "arguments": arguments}}
+        message = {"role": "assistant", "tool_calls": [request]}
+        reply = {"choices": [{"finish_reason": "tool_calls", "message": message}]}
+        with somewhere_to_run(self.app) as is_alone:
+            with contextlib.suppress(TimeoutError):  # it has been stored by then
+                blocking(self.app.execute(reply, id=run.id, timeout=_AT_ONCE, **options))
+            with self._leaving(run, is_alone):
+                Narrator(self.app, self.target, err, names_workers=not is_alone).follow(run, self.timeout)
+            [call] = blocking(run.calls())
+        if self.as_json:
+            print_json(call)
+        elif call.state is CallState.SUCCEEDED:
+            _print(wording.value(call.result))
+        if call.state is not CallState.SUCCEEDED:
+            raise typer.Exit(ExitCode.FAILED)
+
+    @contextlib.contextmanager
+    def _leaving(self, run: Run, is_alone: bool) -> Iterator[None]:
+        """A run left in the embedded server would go on, unasked, under whichever command came next."""
+        try:
+            session.interrupt_on_signals()
+            yield
+        except BaseException as error:
+            if is_alone:
+                blocking(run.cancel())
+                fate = "It is cancelled, as only this process was running it; running writes finish first."
+            else:
+                fate = f"It goes on: see `{wording.command('follow', self.target, run.id)}`."
+            if isinstance(error, TimeoutError):
+                raise TimeoutError(f"{error} {fate}") from None
+            note(f"Left run {run.id}. {fate}", "yellow")
+            raise

@@ -1,0 +1,141 @@
+"""Commands that change a run, a call or a service."""
+
+import getpass
+import os
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from toolq_console.cli.options import AsJson, CallId, RunId, Target
+
+if TYPE_CHECKING:
+    from toolq.decisions import CallHandle
+
+By = Annotated[str | None, Option(metavar="NAME", help="Who decides, for the record. Default: your login.")]
+Reason = Annotated[str | None, Option(metavar="TEXT", help="Why, for the record.")]
+ServiceName = Annotated[str, Argument(metavar="SERVICE", help="The name given to app.service.")]
+OneTenant = Annotated[str | None, Option(metavar="NAME", help="Only for this tenant.")]
+
+
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return f"uid {os.getuid()}"
+
+
+def _report(sentence: str, as_json: bool, **data: object) -> None:
+    from toolq_console.terminal import out, print_json, text
+
+    print_json(data) if as_json else out.print(text(sentence), soft_wrap=True)
+
+
+def _decide(
+    target: str,
+    call_id: str,
+    done: str,
+    decide: Callable[["CallHandle"], Awaitable[bool]],
+    as_json: bool,
+) -> None:
+    from toolq import blocking
+    from toolq_console.cli import session, wording
+
+    with session.operating(target) as app:
+        changed = blocking(decide(app.call(call_id)))
+        call = blocking(app.call(call_id).record())
+        if changed:
+            sentence = f"{done} {wording.invocation(call)}."
+        else:
+            sentence = (
+                f"Nothing changed: call {call.id} had been decided already, and its state is {call.state}."
+            )
+        _report(sentence, as_json, changed=changed, call=call)
+
+
+def approve(
+    target: Target, call_id: CallId, reason: Reason = None, by: By = None, as_json: AsJson = False
+) -> None:
+    """Let a call that awaits approval run."""
+    _decide(target, call_id, "Approved", lambda call: call.approve(reason, by=by or _login()), as_json)
+
+
+def deny(
+    target: Target, call_id: CallId, reason: Reason = None, by: By = None, as_json: AsJson = False
+) -> None:
+    """Refuse a call that awaits approval. The model reads the reason."""
+    _decide(target, call_id, "Denied", lambda call: call.deny(reason, by=by or _login()), as_json)
+
+
+def resolve(
+    target: Target,
+    call_id: CallId,
+    complete: Annotated[str | None, Option(metavar="JSON", help="It took effect, with this result.")] = None,
+    fail: Annotated[str | None, Option(metavar="TEXT", help="It did not; the model reads this.")] = None,
+    retry: Annotated[bool, Option("--retry", help="It did not; run it again.")] = False,
+    by: By = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say what became of an unknown or pending call.
+
+    Check the back office first: --retry repeats the call on your word.
+    """
+    from toolq import InvalidInput
+    from toolq_console.cli.session import read_json
+
+    if (complete is not None) + (fail is not None) + retry != 1:
+        raise InvalidInput("Give exactly one of --complete JSON, --fail TEXT and --retry.")
+    by = by or _login()
+    if complete is not None:
+        result = read_json("--complete", complete, '"done"')
+        _decide(target, call_id, "Completed", lambda call: call.complete(result, by=by), as_json)
+    elif fail is not None:
+        _decide(target, call_id, "Marked as failed:", lambda call: call.fail(fail, by=by), as_json)
+    else:
+        _decide(target, call_id, "Retrying", lambda call: call.retry(by=by), as_json)
+
+
+def cancel(target: Target, run_id: RunId, as_json: AsJson = False) -> None:
+    """Cancel a run. A write that is running finishes first."""
+    from toolq import blocking
+    from toolq_console.cli import session
+
+    with session.operating(target) as app:
+        changed = blocking(app.run(run_id).cancel())
+        run = blocking(app.run(run_id).record())
+        sentence = (
+            f"Cancelled {run.id}." if changed else f"Nothing changed: {run.id} had ended ({run.state})."
+        )
+        _report(sentence, as_json, changed=changed, run=run)
+
+
+def retry(target: Target, run_id: RunId, as_json: AsJson = False) -> None:
+    """Resume a failed run at its next turn. No call is repeated."""
+    from toolq import blocking
+    from toolq_console.cli import session, wording
+
+    with session.operating(target) as app:
+        blocking(app.run(run_id).retry())
+        sentence = f"Resumed {run_id}: see `{wording.command('follow', target, run_id)}`."
+        _report(sentence, as_json, changed=True, run=blocking(app.run(run_id).record()))
+
+
+def _switch(target: str, name: str, tenant: str | None, as_json: bool, *, paused: bool) -> None:
+    from toolq import blocking
+    from toolq_console.cli import session
+
+    with session.operating(target) as app:
+        service = session.choose("service", name, app.services)
+        blocking((service.pause if paused else service.resume)(tenant=tenant))
+        sentence = f"{'Paused' if paused else 'Resumed'} {name}{f' for {tenant}' if tenant else ''}."
+        _report(sentence, as_json, service=name, tenant=tenant, paused=paused)
+
+
+def pause(target: Target, service: ServiceName, tenant: OneTenant = None, as_json: AsJson = False) -> None:
+    """Start no more of a service's calls, on any worker."""
+    _switch(target, service, tenant, as_json, paused=True)
+
+
+def resume(target: Target, service: ServiceName, tenant: OneTenant = None, as_json: AsJson = False) -> None:
+    """Undo a pause, and close the service's breaker."""
+    _switch(target, service, tenant, as_json, paused=False)

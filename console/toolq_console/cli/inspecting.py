@@ -1,0 +1,120 @@
+"""Commands that only read."""
+
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from toolq_console.cli.exits import ExitCode
+from toolq_console.cli.options import AsJson, RunId, Target, Timeout
+
+Limit = Annotated[int, Option(min=1, max=500, metavar="N", help="The most to list.")]
+Filter = Annotated[str | None, Option(metavar="NAME", help="Only runs with this value.")]
+
+
+def status(target: Target, as_json: AsJson = False) -> None:
+    """Show workers, queues, limits and breakers.
+
+    Exits with 1 if jobs are in a queue that no process takes from.
+    """
+    from toolq import blocking
+    from toolq_console.cli import session, views
+
+    with session.operating(target) as app:
+        now = blocking(app.status())
+        views.print_json(now) if as_json else views.print_status(now, target)
+    if views.unserved_queues(now):
+        raise Exit(ExitCode.FAILED)
+
+
+def runs(
+    target: Target,
+    state: Annotated[str | None, Option(help="queued, running, succeeded, failed or cancelled.")] = None,
+    agent: Filter = None,
+    tenant: Filter = None,
+    conversation: Filter = None,
+    batch: Filter = None,
+    search: Annotated[str, Option(metavar="TEXT", help="Text in the id or the start of the prompt.")] = "",
+    limit: Limit = 20,
+    before: Annotated[int | None, Option(min=1, metavar="N", help="Go on from an earlier list.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, newest first, with what each waits for."""
+    from toolq import RunRecord, blocking
+    from toolq_console.cli import session, views
+
+    filters = {"state": state, "agent": agent, "tenant": tenant, "conversation": conversation, "batch": batch}
+    found: list[RunRecord] = []
+    with session.operating(target) as app:
+        while len(found) < limit:  # a filtered page can be short
+            page = blocking(app.runs(**filters, search=search, before=before, limit=limit - len(found)))
+            found += page.runs
+            if (before := page.next) is None:
+                break
+        views.print_json({"runs": found, "next": before}) if as_json else views.print_runs(found, before)
+
+
+def show(target: Target, run_id: RunId, as_json: AsJson = False) -> None:
+    """Show a run as a timeline, with what it waits for and since when."""
+    from toolq import blocking
+    from toolq_console.cli import session, views
+
+    with session.operating(target) as app:
+        run = app.run(run_id)
+        events = list(blocking(run.events(follow=False)))
+        record, calls = blocking(run.record()), blocking(run.calls())
+        if as_json:
+            views.print_json({"run": record, "calls": calls, "events": events})
+        else:
+            views.print_run(record, calls, events, target)
+
+
+def follow(target: Target, run_id: RunId, timeout: Timeout = None, as_json: AsJson = False) -> None:
+    """Watch a run live, from its start to its end.
+
+    With --json, each event is one line.
+    """
+    from toolq import blocking
+    from toolq_console.cli import narrator, session
+    from toolq_console.terminal import out, print_json
+
+    with session.operating(target) as app:
+        run = app.run(run_id)
+        if as_json:
+            for event in narrator.watch(run, timeout):
+                print_json(event)
+        else:
+            narrator.Narrator(app, target, out).follow(run, timeout)
+        blocking(run.result())  # raises unless it succeeded
+
+
+def calls(
+    target: Target,
+    limit: Limit = 50,
+    offset: Annotated[int, Option(min=0, metavar="N", help="How many to skip.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """List the calls that need a person: approvals and unknown outcomes."""
+    from toolq import blocking
+    from toolq_console.cli import session, views
+
+    with session.operating(target) as app:
+        found = blocking(app.attention(offset=offset, limit=limit))
+        if as_json:
+            views.print_json(found)
+        else:
+            views.print_inbox(found, target, next_offset=offset + limit if len(found) == limit else None)
+
+
+def tools(
+    target: Target,
+    name: Annotated[
+        str | None, Argument(metavar="[TOOL]", help="Only this one, with its whole schema.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the app's tools, with their parameters and effects."""
+    from toolq_console.cli import catalogue, session
+
+    with session.client(target) as app:
+        chosen = list(app.tools.values()) if name is None else [session.choose("tool", name, app.tools)]
+        catalogue.print_tools(chosen, as_json=as_json, with_schema=name is not None)

@@ -1,0 +1,175 @@
+"""Tells a run's events as they happen: the model's text, and a line for each step of each call."""
+
+import asyncio
+import contextlib
+import math
+import sys
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from rich.console import Console
+from rich.text import Text
+
+from toolq import App, CallRecord, CallState, Event, Run, Unavailable, blocking
+from toolq_console.cli import wording
+from toolq_console.terminal import text
+
+_TICK_SECONDS = 0.25
+_QUIET_SECONDS = 10
+_RESULT_CHARS = 300
+_MARKS = {"succeeded": "✓", "unknown": "?", "cancelled": "-"}
+
+
+async def _events_and_ticks(run: Run) -> AsyncIterator[Event | None]:
+    events = run.events()
+    while True:
+        arrival = asyncio.ensure_future(anext(events, None))
+        try:
+            while not (await asyncio.wait([arrival], timeout=_TICK_SECONDS))[0]:
+                yield None
+        finally:
+            arrival.cancel()
+        if (event := arrival.result()) is None:
+            return
+        yield event
+
+
+def watch(run: Run, timeout: float | None, on_quiet: Callable[[], None] = lambda: None) -> Iterator[Event]:
+    """The run's events until it ends. Calls `on_quiet` once in each long silence. Raises TimeoutError."""
+    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+    quiet_at = time.monotonic() + _QUIET_SECONDS
+    for event in blocking(_events_and_ticks(run)):
+        if event:
+            yield event
+            quiet_at = time.monotonic() + _QUIET_SECONDS
+        elif time.monotonic() > quiet_at:
+            on_quiet()
+            quiet_at = math.inf
+        if time.monotonic() > deadline and not blocking(run.record()).ended_at:
+            raise TimeoutError(f"Run {run.id} has not ended after {timeout:g} s.")
+
+
+@dataclass
+class Narrator:
+    """`nicknames` replace workers' names."""
+
+    app: App
+    target: str
+    console: Console
+    names_workers: bool = True
+    nicknames: Mapping[str, str] = field(default_factory=dict)
+    _unsaid: list[str] = field(default_factory=list)
+    _is_mid_line: bool = False
+    _started: dict[str, datetime] = field(default_factory=dict)
+    _explained: dict[str | None, str] = field(default_factory=dict)  # the wait last told, by call
+
+    def follow(self, run: Run, timeout: float | None = None, *, tells_answer: bool = True) -> None:
+        """Without `tells_answer`, text is held back until its turn proves not to be the last."""
+        try:
+            for event in watch(run, timeout, lambda: self._on_quiet(run)):
+                if event.type == "text":
+                    self._unsaid.append(event.data["text"])
+                    if tells_answer:
+                        self._say()
+                elif event.call_id:
+                    self._on_call(run, event, blocking(self.app.call(event.call_id).record()))
+                else:
+                    self._on_run(run, event)
+        finally:
+            self._end_line()
+
+    def _say(self) -> None:
+        if words := "".join(self._unsaid):
+            self.console.print(text(words, multiline=True), end="", soft_wrap=True)
+            self._is_mid_line = not words.endswith("\n")
+        self._unsaid.clear()
+
+    def _end_line(self) -> None:
+        if self._is_mid_line:
+            self.console.print()
+        self._is_mid_line = False
+
+    def _line(self, mark: str, style: str, *parts: Text, is_cropped: bool = False) -> None:
+        self._end_line()
+        line = Text.assemble("  ", (mark, style), " ", Text(" ").join(filter(None, parts)))
+        if is_cropped and self.console.is_terminal:
+            line.truncate(self.console.width, overflow="ellipsis")
+        self.console.print(line, soft_wrap=True)
+
+    def _on_run(self, run: Run, event: Event) -> None:
+        if event.type == "turn.ended" and event.data["calls"]:
+            self._say()
+        elif event.type == "turn.started":
+            self._end_line()
+            self._unsaid.clear()
+            self._explained.clear()
+        elif event.type == "turn.retracted" and not self._unsaid:
+            self._line("✗", "yellow", text("That reply was broken off; disregard it.", "dim"))
+        elif event.type == "run.waiting":
+            self._on_wait(run, event, Text("The run"))
+
+    def _on_call(self, run: Run, event: Event, call: CallRecord) -> None:
+        """`call` is as it is now, which may be later than the event."""
+        name, data = wording.invocation(call), event.data
+        if event.type == "call.started":
+            self._started[call.id] = event.at
+            self._explained.pop(call.id, None)
+            worker = f"on {self.nicknames.get(data['worker'], data['worker'])}" if self.names_workers else ""
+            attempt = f"(attempt {data['attempt']})" if data["attempt"] > 1 else ""
+            self._line("→", "cyan", name, text(worker, "cyan"), text(attempt, "yellow"))
+        elif event.type == "call.progress":
+            self._line("·", "dim", name, text(data["message"], "dim"), is_cropped=True)
+        elif event.type == "call.decided":
+            self._line("·", "dim", name, text(data["action"] + (f" by {data['by']}" if data["by"] else "")))
+        elif event.type == "call.ended":
+            self._on_call_end(event, call, name)
+        elif event.type == "call.waiting" and data["for"] == call.waiting_for == "approval":
+            self._on_wait(run, event, wording.invocation(call, sys.maxsize))
+            self._offer_ways_out(call)
+        elif event.type == "call.waiting":
+            self._on_wait(run, event, name, call.last_error)
+
+    def _on_call_end(self, event: Event, call: CallRecord, name: Text) -> None:
+        state, began = event.data["state"], self._started.pop(call.id, None)
+        took = wording.duration((event.at - began).total_seconds()) if began else ""
+        result = wording.value(call.result) if call.state == state else ""
+        mark, style = _MARKS.get(state, "✗"), wording.style_of(state)
+        if state == CallState.SUCCEEDED:
+            outcome = text(
+                "not executed: a dry run" if call.dry_run else wording.shorten(result, _RESULT_CHARS), "dim"
+            )
+            self._line(mark, style, name, text(took, style), outcome, is_cropped=True)
+        else:
+            self._line(mark, style, name, text(f"{state}:", style), text(result))
+            if state == CallState.UNKNOWN:
+                self._offer_ways_out(call)
+
+    def _offer_ways_out(self, call: CallRecord) -> None:
+        for command in wording.ways_out(call, self.target):
+            self._line(" ", "", text(command, "dim"))
+
+    def _on_wait(self, run: Run, event: Event, subject: Text, error: str | None = None) -> None:
+        reason = event.data["for"]
+        if self._explained.get(event.call_id) == reason:
+            return
+        self._explained[event.call_id] = reason
+        record = blocking(run.record())
+        if record.stalled and reason in ("worker", "orchestrator"):
+            if record.stalled not in self._explained.values():
+                self._line("!", "bold yellow", text(wording.stall(record, self.target), "yellow"))
+            self._explained["stall"] = record.stalled
+            return
+        if event.call_id is None and record.waiting:
+            error = record.waiting.last_error
+        cause = f"after: {error}" if error and reason == "retry" else ""
+        self._line(
+            "…", "yellow", subject, text(f"waits for {wording.wait(reason)}", "yellow"), text(cause, "dim")
+        )
+
+    def _on_quiet(self, run: Run) -> None:
+        with contextlib.suppress(Unavailable):  # the log says so
+            record = blocking(run.record())
+            if record.waiting and record.waiting.reason not in self._explained.values():
+                self._line("…", "dim", text(f"Still waiting for {wording.waiting(record)}.", "dim"))

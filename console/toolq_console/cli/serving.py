@@ -1,0 +1,108 @@
+"""Commands that run until they are stopped."""
+
+import os
+from enum import StrEnum
+from typing import Annotated, Any
+
+from typer import Option
+
+from toolq_console.cli.options import Host, Port, Target
+
+ProbePort = Annotated[
+    int | None, Option(min=1, max=65535, metavar="N", help="Answer GET /live and GET /ready on this port.")
+]
+ProbeHost = Annotated[str, Option(help="The address of the probes; 0.0.0.0 under Kubernetes.")]
+LOOPBACK, WEB_PORT = "127.0.0.1", 8000
+
+
+class Pool(StrEnum):
+    ASYNCIO = "asyncio"
+    PREFORK = "prefork"
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def worker(
+    target: Target,
+    concurrency: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="Calls at once. Default: 500, or the CPU count under prefork."),
+    ] = None,
+    threads: Annotated[
+        int | None, Option(min=1, metavar="N", help="How many of those may be `def` tools. Default: 32.")
+    ] = None,
+    queue: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Take from this queue; repeatable. Default: default.")
+    ] = None,
+    pool: Annotated[Pool, Option(help="prefork runs each call in a child process.")] = Pool.ASYNCIO,
+    probe_port: ProbePort = None,
+    probe_host: ProbeHost = LOOPBACK,
+) -> None:
+    """Run the app's tools.
+
+    On SIGTERM or Ctrl-C it lets running writes finish, then exits.
+    """
+    from toolq import InvalidInput
+    from toolq.queue import main
+    from toolq_console.cli import session
+    from toolq_worker import Worker
+
+    if pool is Pool.PREFORK and threads:
+        raise InvalidInput("--pool prefork has no threads; set its number of processes with --concurrency.")
+    app = session.serving(target)
+    queues = queue and [
+        name.strip() for names in queue for name in names.split(",")
+    ]  # as Celery's -Q takes them
+    options = _given(queues=queues or None, concurrency=concurrency, threads=threads)
+    if pool is Pool.PREFORK:
+        from toolq_worker.prefork import Prefork
+
+        size = concurrency or os.cpu_count() or 1
+        options |= {"concurrency": size, "threads": size, "executor": Prefork(target, size)}
+    main.serve(app, [Worker(app, **options)], (probe_host, probe_port) if probe_port else None)
+
+
+def orchestrator(
+    target: Target,
+    concurrency: Annotated[
+        int | None, Option(min=1, metavar="N", help="Model requests at once. Default: 500.")
+    ] = None,
+    probe_port: ProbePort = None,
+    probe_host: ProbeHost = LOOPBACK,
+) -> None:
+    """Talk to the models. Only this process needs their keys."""
+    from toolq.queue import main
+    from toolq_console.cli import session
+    from toolq_orchestrator import Orchestrator
+
+    app = session.serving(target)
+    role = Orchestrator(app, **_given(concurrency=concurrency))
+    role.check_keys()
+    main.serve(app, [role], (probe_host, probe_port) if probe_port else None)
+
+
+def serve(target: Target, host: Host = LOOPBACK, port: Port = WEB_PORT) -> None:
+    """Serve the dashboard and the HTTP API."""
+    from toolq_console.cli import dashboard, session
+
+    dashboard.require()
+    dashboard.serve(session.serving(target), host, port)
+
+
+def dev(target: Target, port: Port = WEB_PORT) -> None:
+    """Run the whole stack and the dashboard here, and reload on edits.
+
+    Scripts and toolq commands that are started in the same directory find it with no setting.
+    """
+    from toolq_console.cli.development import supervise
+
+    supervise(target, port)
+
+
+def dev_stack(target: Target, port: Port = WEB_PORT) -> None:
+    """The process that `dev` restarts."""
+    from toolq_console.cli.development import run_stack
+
+    run_stack(target, port)

@@ -1,0 +1,177 @@
+"""Runs, calls and the fleet, laid out for a person."""
+
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich.text import Text
+
+from toolq import CallRecord, CallState, Event, RunRecord, RunState
+from toolq.store.notices import describe_stall
+from toolq.store.status import LimitStatus, Status
+from toolq_console.cli import wording
+from toolq_console.cli.timeline import print_timeline
+from toolq_console.terminal import note, out, text
+from toolq_console.terminal import print_json as print_json
+
+_Cell = Text | str | int | None
+
+
+def _print_line(*parts: Text | str) -> None:
+    """Never broken by us, so that ids and commands can be copied."""
+    out.print(Text.assemble(*parts), soft_wrap=True)
+
+
+def _print_table(headings: Sequence[str], rows: Iterable[Sequence[_Cell]]) -> None:
+    """Only the last column is ever cut short, and only on a terminal. (A rich Table would cut ids.)"""
+    cells = [[text(heading, "bold dim") for heading in headings]]
+    cells += [[c if isinstance(c, Text) else text("" if c is None else c) for c in row] for row in rows]
+    widths = [max(cell.cell_len for cell in column) for column in zip(*cells, strict=True)][:-1]
+    for *row, last in cells:
+        for cell, width in zip(row, widths, strict=True):
+            cell.align("left", width)
+        if out.is_terminal:
+            last.truncate(max(out.width - sum(widths) - 2 * len(widths), 20), overflow="ellipsis")
+        _print_line(Text("  ").join([*row, last]))
+
+
+def _gist(run: RunRecord) -> Text:
+    remarks = []
+    if run.waiting:
+        age = f" for {wording.age(run.waiting.since)}" if run.waiting.since else ""
+        remarks.append(text(f"awaits {wording.waiting(run)}{age}", "yellow"))
+    if run.state is RunState.FAILED:
+        remarks.append(text(run.reason, "red"))
+    if run.unresolved_calls:
+        remarks.append(text(wording.count(run.unresolved_calls, "unknown outcome"), "magenta"))
+    return Text(" · ").join([*remarks, text(run.title)])
+
+
+def print_runs(runs: Sequence[RunRecord], next: int | None) -> None:
+    if not runs:
+        note("No runs found.")
+        return
+    rows = [
+        (run.id, wording.state(run.state), run.agent, wording.age(run.created_at), _gist(run)) for run in runs
+    ]
+    _print_table(["RUN", "STATE", "AGENT", "AGE", "ABOUT"], rows)
+    if next:
+        note(f"For older runs, add --before {next}.")
+
+
+def _print_field(name: str, value: object, style: str = "") -> None:
+    if value:
+        lines = text(value, style, multiline=True).split("\n")
+        _print_line((f"  {name:<14}", "dim"), Text("\n" + " " * 16).join(lines))
+
+
+def print_run(run: RunRecord, calls: Sequence[CallRecord], events: Sequence[Event], target: str) -> None:
+    _print_line(
+        text(wording.summary(run), "bold"), "  ", wording.state(run.state), "  (dry run)" * run.dry_run
+    )
+    for name in ("agent", "conversation", "tenant", "batch"):
+        _print_field(name, getattr(run, name))
+    _print_field("started", wording.since(run.created_at))
+    _print_field("prompt" if run.agent else "calls", run.title)
+    if run.waiting:
+        _print_field("waits for", wording.waiting(run), "yellow")
+        _print_field("since", run.waiting.since and wording.since(run.waiting.since), "yellow")
+        _print_field("last error", run.waiting.last_error)
+    _print_field("to do", wording.stall(run, target), "bold yellow")
+    _print_field("error", run.error, "red")
+    if run.state is RunState.FAILED:
+        _print_field("to resume", wording.command("retry", target, run.id))
+    _print_field("answer", run.text if run.output is None else wording.value(run.output))
+    out.print()
+    print_timeline(out, events, calls)
+    for call in calls:
+        if call.state in (CallState.FAILED, CallState.DENIED):
+            _print_line("  ", wording.invocation(call), " ", text(wording.value(call.result), "red"))
+    for call in calls:
+        if wording.ways_out(call, target):
+            out.print()
+            _print_request(call, target)
+
+
+def _print_request(call: CallRecord, target: str) -> None:
+    is_unknown = call.state is CallState.UNKNOWN
+    need = ("outcome unknown", "bold magenta") if is_unknown else ("awaits approval", "bold yellow")
+    _print_line(text(*need), "  ", wording.invocation(call, sys.maxsize))
+    _print_field("call", call.id)
+    _print_field("tenant", call.tenant)
+    _print_field("conversation", call.conversation)
+    _print_field("since", wording.since(call.waiting_since or call.ended_at or call.created_at))
+    _print_field("cause", call.last_error if is_unknown else None)
+    _print_field("check, then" if is_unknown else "decide", "\n".join(wording.ways_out(call, target)), "cyan")
+
+
+def print_inbox(calls: Sequence[CallRecord], target: str, next_offset: int | None) -> None:
+    if not calls:
+        note("Nothing needs a person.")
+    for call in calls:
+        _print_request(call, target)
+        out.print()
+    if next_offset:
+        note(f"There may be more: add --offset {next_offset}.")
+
+
+def unserved_queues(status: Status) -> list[str]:
+    served = {queue for process in status.processes if not process.draining for queue in process.queues}
+    return [queue.name for queue in status.queues if queue.backlog and queue.name not in served]
+
+
+def _limit_row(limit: LimitStatus) -> list[_Cell]:
+    holds = ["paused"] * limit.paused
+    if limit.throttled_until:
+        holds.append(f"told to wait until {limit.throttled_until.astimezone():%H:%M:%S}")
+    if limit.breaker not in (None, "closed"):
+        holds.append(f"breaker {limit.breaker}")
+    return [
+        limit.name + (f" ({limit.tenant})" if limit.tenant else ""),
+        f"{limit.rate}/{limit.window_seconds:g} s" if limit.rate else "-",
+        f"{limit.running}/{limit.concurrency}" if limit.concurrency else "-",
+        limit.waiting,
+        text(", ".join(holds), "yellow") if holds else text("ok", "green"),
+    ]
+
+
+def print_status(status: Status, target: str) -> None:
+    counts = [
+        text(f"{number:,} {state}", wording.style_of(state))
+        for state, number in status.runs.items()
+        if number
+    ]
+    _print_line(("Runs  ", "bold"), Text(" · ").join(counts) or "none")
+    processes = [
+        (
+            each.name,
+            f"{each.busy}/{each.slots}",
+            each.version,
+            ", ".join(each.queues) + " (draining)" * each.draining,
+        )
+        for each in status.processes
+    ]
+    queues = [
+        (each.name, each.backlog, wording.duration(each.oldest_seconds) if each.backlog else "-")
+        for each in status.queues
+    ]
+    tables: list[tuple[list[str], Sequence[Sequence[_Cell]]]] = [
+        (["PROCESS", "BUSY", "VERSION", "QUEUES"], processes),
+        (["QUEUE", "BACKLOG", "OLDEST"], queues),
+        (["LIMIT", "RATE", "RUNNING", "WAITING", "STATE"], [_limit_row(limit) for limit in status.limits]),
+    ]
+    for headings, rows in tables:
+        if rows:
+            out.print()
+            _print_table(headings, rows)
+    warnings = [
+        describe_stall("lane:turns" if queue == "turns" else f"lane:{queue}.").replace("MODULE:app", target)
+        for queue in unserved_queues(status)
+    ]
+    if not (status.processes or warnings):
+        warnings.append("No worker or orchestrator is running.")
+    if status.needs_attention:
+        warnings.append(
+            f"A person is needed for {wording.count(status.needs_attention, 'call')}: `toolq calls {target}`."
+        )
+    if warnings:
+        _print_line("\n", text("\n".join(warnings), "yellow", multiline=True))
