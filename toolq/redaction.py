@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 _HIDDEN = "[redacted]"
 _SHORTEST_SECRET = 6  # hiding anything shorter would mangle ordinary words
-_SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
+_SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSW(OR)?D|CREDENTIAL)S?(_|$)", re.IGNORECASE)
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s@]{1,500}@")
 _URL_QUERY_VALUE = re.compile(r"([?&][\w.%\[\]-]{1,100}=)[^&\s'\"]+")
 

@@ -234,3 +234,16 @@ async def test_a_sync_tools_exit_does_not_end_the_worker(app, start):
         sys.exit(3)
 
     assert (await only_call(start(call("leave"), "Done"))).state == "unknown"
+
+
+@pytest.mark.parametrize("raised", [Retry(), ToolError("No tenant")])
+async def test_only_reconcile_itself_can_say_what_became_of_a_write(app, declare, start, raised):
+    ids = declare(KeyError(), reconcile=lambda arguments, call: "never asked")
+
+    @app.around_call
+    def fails_after_the_first_attempt(call):
+        if ids:
+            raise raised
+        yield
+
+    assert ((await only_call(start(call("refund"), "Unsure"))).state, len(ids)) == ("unknown", 1)

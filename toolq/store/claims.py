@@ -79,6 +79,7 @@ class Verdict(StrEnum):
     RETRY = "retry"  # nothing has happened, and it may work later
     INTERRUPTED = "interrupted"  # anything may have happened
     PENDING = "pending"
+    ABSENT = "absent"  # `reconcile` found that the write did not happen
     SCREENED = "screened"  # `value` is the key, and `delay` how long an approval may take if it needs one
     HANDBACK = "handback"  # stopped for a shutdown
     UNSTARTED = "unstarted"

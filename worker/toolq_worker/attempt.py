@@ -30,6 +30,7 @@ from toolq_worker.invoking import Threads, close_async_orm_connections, run_to_e
 from toolq_worker.progress import Progress
 
 Invoke = Callable[..., Awaitable[Any]]
+_BEFORE_THE_TOOL = {Verdict.INTERRUPTED: Verdict.RETRY, Verdict.FAILED: Verdict.REFUSED}
 _DRY_RUN = "Dry run: this call was recorded and not executed. Carry on as if it had succeeded."
 
 
@@ -64,7 +65,7 @@ class Attempt:
     def __init__(self, shop: Workshop, tool: AnyTool, job: Job, claim: CallClaim) -> None:
         self._shop, self._tool, self._job, self._claim = shop, tool, job, claim
         self._call = Call(job.id, tool.name, claim, self)
-        self._has_begun = False  # whether the tool itself has been called
+        self._has_begun = False  # whether the step's own function has been called
         self._exchanges: Exchanges | None = None
         self._progress: Progress | None = None
         self._permit: Permit | None = None
@@ -73,7 +74,8 @@ class Attempt:
 
     def client(self, service: Service) -> httpx.Client | httpx.AsyncClient:
         if self._exchanges is None:
-            is_repeatable = self._claim.effect != "write" or self._claim.step != "run"
+            step = self._claim.step  # a Retry out of `reconcile` would say that the write never happened
+            is_repeatable = step != "reconcile" and (step != "run" or self._claim.effect != "write")
             self._exchanges = Exchanges(
                 self._shop.connections, self._call, self._job, self._tool.service, self._permit, is_repeatable
             )
@@ -120,12 +122,11 @@ class Attempt:
         outcome = outcomes.of_error(error, self._claim.effect, has_written, secrets)
         if not isinstance(error, ToolError | Retry | asyncio.CancelledError):
             self._call.log.warning("A tool raised", traceback=redacted_traceback(error, secrets))
-        if (
-            not self._has_begun
-            and outcome.verdict is Verdict.INTERRUPTED
-            and self._claim.step in ("run", "screen")
-        ):
-            outcome.verdict = Verdict.RETRY
+        if not self._has_begun:  # a hook or a check raised, which says nothing of what the tool has done
+            if self._claim.step in ("poll", "reconcile"):
+                outcome.verdict = Verdict.INTERRUPTED
+            else:
+                outcome.verdict = _BEFORE_THE_TOOL.get(outcome.verdict, outcome.verdict)
         return outcome
 
     async def _run_in_span(self) -> Outcome:
@@ -193,7 +194,11 @@ class Attempt:
         if step == "reconcile":
             if tool.reconcile is None:
                 raise ConfigurationError(f"Tool {tool.name!r} no longer has a reconcile function.")
-            return self._outcome_of_result(await invoke(tool.reconcile, arguments, call))
+            self._has_begun = True
+            try:
+                return self._outcome_of_result(await invoke(tool.reconcile, arguments, call))
+            except Retry:
+                return Outcome(Verdict.ABSENT)
         if tool.guard:
             # The guard gets arguments of its own, so that what runs is what was approved.
             await self._pass_guard(invoke, tool.guard, tool.parameters.validate(self._claim.arguments))
@@ -236,7 +241,7 @@ class Attempt:
         )
 
     async def _poll(self, invoke: Invoke) -> Outcome:
-        pending, tool = json.loads(self._claim.pending), self._tool
+        pending, tool, self._has_begun = json.loads(self._claim.pending), self._tool, True
         if "location" in pending:
             service = self._shop.app.services[pending["service"]]
             return self._outcome_of_result(await invoke(responses.poll, service, pending["location"]))

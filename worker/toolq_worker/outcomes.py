@@ -10,6 +10,7 @@ from toolq.http import was_never_sent
 from toolq.providers import retry_after
 from toolq.redaction import hide, redact
 from toolq.store.claims import Outcome, Verdict
+from toolq_worker.connectors.errors import RequestFailed
 
 _BODY_CHARS = 2000
 _PASSING_STATUSES = (408, 429)
@@ -63,7 +64,7 @@ def _had_no_effect(error: BaseException) -> bool:
         response = error.response
         # After a redirect, the first request may have been carried out.
         return not response.history and (response.is_client_error or response.status_code in _MOVED_STATUSES)
-    return was_never_sent(error)
+    return isinstance(error, RequestFailed) or was_never_sent(error)
 
 
 def _earlier_http_errors(error: BaseException) -> Iterator[BaseException]:
@@ -80,7 +81,7 @@ def _bounded(delay: Any) -> float | None:
 
 
 def of_error(error: BaseException, effect: str, has_written: bool, secrets: Sequence[str]) -> Outcome:
-    """`has_written` is whether a service's client saw an unsafe request go through, or perhaps go through."""
+    """`has_written` is whether a service's client saw an unsafe request that may have gone through."""
     if isinstance(error, ToolError):
         return error_result(Verdict.FAILED, redact(str(error), secrets) or "The tool reported an error.")
     if isinstance(error, Retry):
@@ -92,6 +93,8 @@ def of_error(error: BaseException, effect: str, has_written: bool, secrets: Sequ
     if isinstance(error, httpx.HTTPStatusError):
         why, delay = describe_response(error.response, secrets), _bounded(retry_after(error.response.headers))
         is_passing = error.response.status_code in _PASSING_STATUSES
+    elif isinstance(error, RequestFailed):
+        why, is_passing = clause(redact(str(error), secrets)), error.is_passing
     elif was_never_sent(error):
         why = "the service could not be reached"
     elif isinstance(error, httpx.TimeoutException):
@@ -106,4 +109,4 @@ def of_error(error: BaseException, effect: str, has_written: bool, secrets: Sequ
         return Outcome(Verdict.INTERRUPTED, why=why, delay=delay)
     if is_passing and effect != "write":
         return Outcome(Verdict.RETRY, why=why, delay=delay)
-    return error_result(Verdict.REFUSED, f"This call failed: {why}.")
+    return Outcome(Verdict.REFUSED, values.encode_text(f"This call failed: {why}."), why)

@@ -198,7 +198,10 @@ end
 -- The attempt may have done anything: it raised, timed out, or lost its worker.
 function Calls.interrupted(call, why, may_be_running, after, breaker_is_open)
   if call.step == 'reconcile' then return Doubts.reconcile_failed(call) end
-  if call.step == 'poll' then return Calls.defer(call) end
+  if call.step == 'poll' then
+    call.error = optional(why) or call.error
+    return Calls.defer(call)
+  end
   if call.step == 'screen' or call.effect == 'read' or call.dry then
     return Calls.retry(call, why, after, breaker_is_open)
   end

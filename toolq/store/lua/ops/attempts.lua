@@ -63,7 +63,7 @@ local function hand_back(call, started)
   if call.step == 'screen' then Jobs.publish(call) else Calls.requeue(call) end
 end
 
--- Stores an attempt's outcome once; see Verdict in records.py. An attempt that has lost its lease settles
+-- Stores an attempt's outcome once; see Verdict in claims.py. An attempt that has lost its lease settles
 -- nothing, but what it reports may resolve a doubt. `health` is what it saw of its service: up, down or "".
 function ops.settle_call(id, token, verdict, value, why, delay, interval, may_be_running, health)
   local call = Records.call(id)
@@ -83,7 +83,7 @@ function ops.settle_call(id, token, verdict, value, why, delay, interval, may_be
   elseif verdict == 'pending' then
     if value ~= '' then Records.set(call.run, 'p:' .. call.name, value) end
     Calls.defer(call, delay, tonumber(interval))
-  elseif verdict == 'retry' and call.step == 'reconcile' then
+  elseif verdict == 'absent' then
     Doubts.reconcile_found_nothing(call)
   elseif verdict == 'interrupted' or call.step == 'poll' or call.step == 'reconcile' then
     Calls.interrupted(call, why, may_be_running, delay, breaker_is_open)
