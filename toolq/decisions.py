@@ -61,7 +61,7 @@ class CallHandle:
         return await self._decide("decide_approval", "denied", _note(by), _note(reason), result)
 
     async def complete(self, result: Any = None, *, by: str | None = None) -> bool:
-        """Give a pending or unknown call its result. The first result wins, even before the tool has returned."""
+        """Give a pending or unknown call its result. The first wins, even before the tool has returned."""
         try:
             value = values.encode(result)
         except Exception as error:

@@ -77,7 +77,7 @@ class Run:
             ) from None
 
     async def result(self, timeout: float | None = None) -> RunResult:
-        """Wait for the answer. Raises RunFailed, RunCancelled, or TimeoutError, after which the run goes on."""
+        """Wait for the answer. Raises RunFailed, RunCancelled, or TimeoutError (the run goes on)."""
         raw, memo, answer = await self._ended(timeout)
         record = orjson.loads(raw)
         if record["state"] == "failed":

@@ -58,7 +58,7 @@ class Orchestrator:
         self._transcripts = Transcripts()
 
     def check_keys(self) -> None:
-        """Raises ConfigurationError if no agent could run. Otherwise only the runs that lack a key will fail."""
+        """Raises ConfigurationError if no agent could run. Otherwise only runs that lack a key will fail."""
         problems = []
         for agent in self._app.agents.values():
             try:

@@ -36,7 +36,6 @@ _REFUSALS = {
     b"not_closed": "{subject} still has a write running; retry when that has ended.",
     b"moved_on": "{subject} cannot be resumed, because its conversation has moved on; start a new run.",
     b"live": "{subject} has a run, a hook or an unknown call outstanding; cancel or resolve that first.",
-    b"conversation_tenant": "{subject} belongs to another tenant.",
     b"still_running": "{subject} may still be running on its worker; stop that worker before you retry.",
 }
 

@@ -6,7 +6,7 @@ _WARNINGS = {
     "lease_expired": "A process stopped renewing its lease; its job is taken up",
     "message_lost": "A job's message was taken but never claimed; it is published again",
     "late_result": "A call that was given up on has reported, which resolves it",
-    "late_result_after_decision": "An earlier attempt has reported after its call was decided; check for a repeat",
+    "late_result_after_decision": "An attempt reported after its call was decided; check for a repeat",
     "hook_failed": "A hook has failed on every attempt and is dropped",
 }
 

@@ -42,7 +42,7 @@ def _moment_if(milliseconds: float | None) -> datetime | None:
 
 @dataclass(frozen=True, slots=True)
 class Wait:
-    """Why a run has not finished. `reason` is a call's `waiting_for`, or model, tool, queue or conversation."""
+    """Why a run is not done. `reason` is a call's `waiting_for`, or model, tool, queue or conversation."""
 
     reason: str
     since: datetime | None
@@ -82,6 +82,7 @@ class RunRecord:
     waiting: Wait | None
     stalled: str | None  # what to start, if no process can take the run's next job
     unresolved_calls: int
+    pending_hooks: int  # on_end and on_attention jobs that have yet to succeed
     tenant: str | None
     conversation: str | None
     batch: str | None
@@ -120,6 +121,7 @@ class RunRecord:
             waiting=waiting,
             stalled=describe_stall(run["stalled"]) if "stalled" in run else None,
             unresolved_calls=run.get("unresolved", 0),
+            pending_hooks=run.get("hooks", 0),
             tenant=run.get("tenant"),
             conversation=run.get("conversation"),
             batch=run.get("batch"),

@@ -95,7 +95,7 @@ class Pending:
     """Return it from a tool that has started a job elsewhere. The call then waits without a worker.
 
     It ends when someone completes it, when the tool's `poll` function returns a result, or after the tool's
-    `pending_timeout`. `state` is JSON data for the next poll; `poll_after` overrides the interval from now on.
+    `pending_timeout`. `state` is JSON data for the next poll, and `poll_after` the seconds until then.
     """
 
     state: Any = None

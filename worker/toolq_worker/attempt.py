@@ -23,10 +23,10 @@ from toolq.tools.call import current_call
 from toolq.tools.keys import fill_key
 from toolq.tools.parameters import InvalidArguments
 from toolq.tools.tool import AnyTool
-from toolq_worker import outcomes
+from toolq_worker import orm, outcomes
 from toolq_worker.connectors import responses
 from toolq_worker.connectors.http import Connections, Exchanges
-from toolq_worker.invoking import Threads, close_async_orm_connections, run_to_end, uses_django
+from toolq_worker.invoking import Threads, run_to_end
 from toolq_worker.progress import Progress
 
 Invoke = Callable[..., Awaitable[Any]]
@@ -142,26 +142,17 @@ class Attempt:
             return await self._run_wrapped()
 
     def _run_wrapped(self) -> Awaitable[Outcome]:
-        has_django = self._tool.is_async and uses_django()
-        return (
-            self._run_in_async_hooks()
-            if self._shop.app.hooks.around_async or has_django
-            else self._run_in_place()
-        )
+        is_wrapped = self._shop.app.hooks.around_async or orm.uses_django()
+        return self._run_in_async_hooks() if is_wrapped else self._run_in_place()
 
     async def _run_in_async_hooks(self) -> Outcome:
         async with contextlib.AsyncExitStack() as hooks:
-            if self._tool.is_async and uses_django():
-                await close_async_orm_connections()
-                hooks.push_async_callback(close_async_orm_connections)
+            if orm.uses_django():  # for a `def` tool too: its guard or a hook may be async
+                await hooks.enter_async_context(orm.task_scope())
             for around in self._shop.app.hooks.around_async:
                 await hooks.enter_async_context(around(self._call))
-            try:
-                return await self._run_in_place()
-            except BaseException as error:
-                swallowed = error
-                raise
-        raise swallowed  # a hook cannot make a failure a success
+            outcome = await self._run_in_place()
+        return outcome
 
     def _run_in_place(self) -> Awaitable[Outcome]:
         threads = self._shop.threads
@@ -180,12 +171,8 @@ class Attempt:
         with contextlib.ExitStack() as hooks:
             for around in self._shop.app.hooks.around:
                 hooks.enter_context(around(self._call))
-            try:
-                return await self._run_step(invoke, arguments)
-            except BaseException as error:
-                swallowed = error
-                raise
-        raise swallowed
+            outcome = await self._run_step(invoke, arguments)
+        return outcome
 
     async def _run_step(self, invoke: Invoke, arguments: dict[str, Any]) -> Outcome:
         tool, call, step = self._tool, self._call, self._claim.step

@@ -87,12 +87,11 @@ function ops.watch_run(id, inbox, wants)
   return (run.ended or run.stalled) and Records.run_snapshot(run) or ''
 end
 
--- Outcomes: done, missing, conversation_tenant, live (a run, a hook or an unknown call is outstanding).
+-- Outcomes: done, missing, live (a run, a hook or an unknown call is outstanding).
 function ops.delete_conversation(name, token, tenant)
   return once(token, function()
     local conversation = Conversations.get(name)
-    if not conversation then return 'missing' end
-    if tenant ~= '' and conversation.tenant ~= tenant then return 'conversation_tenant' end
+    if not conversation or (tenant ~= '' and conversation.tenant ~= tenant) then return 'missing' end
     if tonumber(conversation.live) > 0 then return 'live' end
     Buffer.flush()
     for _, id in ipairs(redis_call('ZRANGE', Index.key('conversation', name), 0, -1)) do
