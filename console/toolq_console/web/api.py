@@ -1,0 +1,189 @@
+"""The JSON API. Each route is one call of the client API."""
+
+import contextlib
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi.security import HTTPBearer
+
+from toolq import (
+    CallRecord,
+    InvalidInput,
+    NotFound,
+    RunCancelled,
+    RunFailed,
+    RunRecord,
+    RunState,
+    limits,
+)
+from toolq.app import RunPage
+from toolq.store.status import Status
+from toolq_console.web import sse
+from toolq_console.web.bodies import Failure, NewRun, Outcome, Reason, Result, Started
+from toolq_console.web.context import Admin, Approver, Id, TheApp, console_of, needs, service_named
+from toolq_console.web.encoding import Json
+from toolq_console.web.problems import Problem
+from toolq_console.web.rendering import link
+
+_ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem}, 503: {"model": Problem}}
+_ENVELOPE_BYTES = 2**20
+
+# The guard checks the token. HTTPBearer only puts the scheme into the OpenAPI document.
+router = APIRouter(prefix="/api", dependencies=[Depends(HTTPBearer(auto_error=False))], responses=_ERRORS)
+VIEW, START, ADMIN = [needs("view")], [needs("start")], [needs("admin")]
+Limit = Annotated[int, Query(ge=1, le=500)]
+Cursor = Annotated[int | None, Query(ge=0, lt=2**53, description="The `next` of the page before.")]
+
+
+@router.post(
+    "/runs",
+    status_code=202,
+    response_model=Started,
+    dependencies=START,
+    max_body_size=limits.MAX_PROMPT_BYTES + _ENVELOPE_BYTES,
+)
+async def start_run(
+    request: Request, app: TheApp, body: NewRun, idempotency_key: Annotated[str | None, Header()] = None
+) -> Response:
+    """Start a run of a registered agent. The same key again gives the same run, or 409 if the request differs."""
+    if body.agent not in app.agents:
+        raise NotFound(f"The app has no agent {body.agent!r:.80}; it has {', '.join(app.agents) or 'none'}.")
+    if None not in (body.id, idempotency_key) and body.id != idempotency_key:
+        raise InvalidInput("`id` and the Idempotency-Key header differ; send only one of them.")
+    options = {name: value for name, value in body if name not in ("agent", "prompt", "id")}
+    id = idempotency_key if body.id is None else body.id
+    run = await app.agents[body.agent].start(body.content(), id=id, **options)
+    return Json(Started(run.id), 202, {"location": link(request, "api", "runs", run.id)})
+
+
+@router.get("/runs", response_model=RunPage, dependencies=VIEW)
+async def list_runs(
+    app: TheApp,
+    state: RunState | None = None,
+    agent: str | None = None,
+    tenant: str | None = None,
+    conversation: str | None = None,
+    batch: str | None = None,
+    search: Annotated[str, Query(max_length=200)] = "",
+    before: Cursor = None,
+    limit: Limit = 50,
+) -> Response:
+    """Newest first. A filtered page can be short or empty: go on until `next` is null."""
+    labels = {"state": state, "agent": agent, "tenant": tenant, "conversation": conversation, "batch": batch}
+    return Json(await app.runs(**labels, search=search, before=before, limit=limit))
+
+
+@router.get("/runs/{id}", response_model=RunRecord, dependencies=VIEW)
+async def get_run(
+    app: TheApp, id: Id, tenant: str | None = None, wait: Annotated[float, Query(ge=0, le=60)] = 0
+) -> Response:
+    """The run as it is now, or after waiting up to `wait` seconds for its end."""
+    run = app.run(id, tenant=tenant)
+    if wait:
+        with contextlib.suppress(RunFailed, RunCancelled, TimeoutError):  # the record says which
+            await run.result(timeout=wait)
+    return Json(await run.record())
+
+
+@router.get("/runs/{id}/calls", response_model=list[CallRecord], dependencies=VIEW)
+async def list_calls(app: TheApp, id: Id, tenant: str | None = None) -> Response:
+    return Json(await app.run(id, tenant=tenant).calls())
+
+
+@router.get(
+    "/runs/{id}/events",
+    dependencies=VIEW,
+    response_class=Response,
+    responses={200: {"content": {"text/event-stream": {}}}, 204: {"description": "There will be no more."}},
+)
+async def follow_events(
+    request: Request,
+    app: TheApp,
+    id: Id,
+    tenant: str | None = None,
+    after: int = 0,
+    last_event_id: Annotated[int | None, Header()] = None,
+) -> Response:
+    """Server-sent events until the run ends: from its start, or after `Last-Event-ID` or `after`."""
+    seen = after if last_event_id is None else last_event_id
+    return await sse.respond(console_of(request), app.run(id, tenant=tenant), seen)
+
+
+@router.post("/runs/{id}/cancel", response_model=Outcome, dependencies=START)
+async def cancel_run(app: TheApp, id: Id, tenant: str | None = None) -> Response:
+    return Json(Outcome(await app.run(id, tenant=tenant).cancel()))
+
+
+@router.post("/runs/{id}/retry", status_code=204, dependencies=START)
+async def retry_run(app: TheApp, id: Id, tenant: str | None = None) -> None:
+    """Resume a failed run at its next turn. No call is repeated."""
+    await app.run(id, tenant=tenant).retry()
+
+
+@router.get("/attention", response_model=list[CallRecord], dependencies=VIEW)
+async def list_attention(
+    app: TheApp, offset: Annotated[int, Query(ge=0, lt=2**31)] = 0, limit: Limit = 50
+) -> Response:
+    """Calls that await approval or whose outcome is unknown, oldest first."""
+    return Json(await app.attention(offset=offset, limit=limit))
+
+
+@router.get("/calls/{id}", response_model=CallRecord, dependencies=VIEW)
+async def get_call(app: TheApp, id: Id, tenant: str | None = None) -> Response:
+    return Json(await app.call(id, tenant=tenant).record())
+
+
+@router.post("/calls/{id}/approve", response_model=Outcome)
+async def approve_call(
+    app: TheApp, caller: Approver, id: Id, body: Reason | None = None, tenant: str | None = None
+) -> Response:
+    call = app.call(id, tenant=tenant)
+    return Json(Outcome(await call.approve(body.reason if body else None, by=caller.name)))
+
+
+@router.post("/calls/{id}/deny", response_model=Outcome)
+async def deny_call(
+    app: TheApp, caller: Approver, id: Id, body: Reason | None = None, tenant: str | None = None
+) -> Response:
+    """The model reads the reason."""
+    call = app.call(id, tenant=tenant)
+    return Json(Outcome(await call.deny(body.reason if body else None, by=caller.name)))
+
+
+@router.post(
+    "/calls/{id}/complete", response_model=Outcome, max_body_size=limits.MAX_RESULT_BYTES + _ENVELOPE_BYTES
+)
+async def complete_call(
+    app: TheApp, caller: Admin, id: Id, body: Result, tenant: str | None = None
+) -> Response:
+    """Give a pending or unknown call its result."""
+    return Json(Outcome(await app.call(id, tenant=tenant).complete(body.result, by=caller.name)))
+
+
+@router.post("/calls/{id}/fail", response_model=Outcome)
+async def fail_call(app: TheApp, caller: Admin, id: Id, body: Failure, tenant: str | None = None) -> Response:
+    """Say that a pending or unknown call did not take effect."""
+    return Json(Outcome(await app.call(id, tenant=tenant).fail(body.message, by=caller.name)))
+
+
+@router.post("/calls/{id}/retry", response_model=Outcome)
+async def retry_call(app: TheApp, caller: Admin, id: Id, tenant: str | None = None) -> Response:
+    """Run an unknown call again. This is your word that it did not happen."""
+    return Json(Outcome(await app.call(id, tenant=tenant).retry(by=caller.name)))
+
+
+@router.get("/status", response_model=Status, dependencies=VIEW)
+async def get_status(app: TheApp) -> Response:
+    """Processes, queues, limits and breakers."""
+    return Json(await app.status())
+
+
+@router.post("/services/{name}/pause", status_code=204, dependencies=ADMIN)
+async def pause_service(app: TheApp, name: str, tenant: str | None = None) -> None:
+    await service_named(app, name).pause(tenant=tenant)
+
+
+@router.post("/services/{name}/resume", status_code=204, dependencies=ADMIN)
+async def resume_service(app: TheApp, name: str, tenant: str | None = None) -> None:
+    """Also closes the breaker."""
+    await service_named(app, name).resume(tenant=tenant)

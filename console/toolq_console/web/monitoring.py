@@ -1,0 +1,134 @@
+"""Probes, and Prometheus metrics. Each scrape reads the fleet's counters from Redis; nothing runs between.
+
+Labels hold only names that the app's code declares: never a tenant, an id or a name that a model made up.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+from fastapi import APIRouter, HTTPException, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.utils import floatToGoString
+
+from toolq import App, ToolqError
+from toolq.store.status import Counts, Status
+from toolq_console.web import fleet
+from toolq_console.web.context import TheApp, needs
+
+router = APIRouter()
+_READY_SECONDS = 2
+
+
+@router.get("/live", response_class=Response)
+async def live() -> Response:
+    """200 while the process answers."""
+    return Response()
+
+
+@router.get("/ready", response_class=Response)
+async def ready(app: TheApp) -> Response:
+    """200 while Redis answers, and otherwise 503."""
+    try:
+        async with asyncio.timeout(_READY_SECONDS):
+            await app.stats()
+    except (ToolqError, TimeoutError):
+        raise HTTPException(503, "Redis is out of reach.") from None
+    return Response()
+
+
+@router.get("/metrics", response_class=Response, dependencies=[needs("view")])
+async def metrics(app: TheApp) -> Response:
+    """In Prometheus's text format."""
+    status, stats, oldest = await asyncio.gather(app.status(), app.stats(), app.attention(limit=1))
+    since = (oldest[0].waiting_since or oldest[0].ended_at) if oldest else None
+    scrape = _Scrape(app, status, stats.total, max((status.at - (since or status.at)).total_seconds(), 0))
+    return Response(generate_latest(scrape), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+@dataclass(frozen=True, slots=True)
+class _Scrape:
+    app: App
+    status: Status
+    counts: Counts
+    oldest_attention: float
+
+    def _family(
+        self,
+        name: str,
+        meaning: str,
+        labels: str,
+        samples: Iterable[tuple[Any, ...]],
+        kind: Any = GaugeMetricFamily,
+    ) -> Metric:
+        """A sample is its labels' values and then a number. Those with the same labels are added up."""
+        totals: Counter[tuple[str, ...]] = Counter()
+        for *values, number in samples:
+            totals[tuple(values)] += number
+        family = kind(f"toolq_{name}", meaning, labels=["app", *labels.split()])
+        for label_values, total in sorted(totals.items()):
+            family.add_metric([self.app.name, *label_values], total)
+        return family  # type: ignore[no-any-return]
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._work()
+        yield from self._capacity()
+        yield from self._limits()
+        yield self._durations()
+
+    def _work(self) -> Iterator[Metric]:
+        status, family = self.status, self._family
+        yield family("runs", "Stored runs.", "state", status.runs.items())
+        yield family("attention_calls", "Calls that need a person.", "", [(status.needs_attention,)])
+        yield family(
+            "attention_oldest_seconds", "The longest wait for a person.", "", [(self.oldest_attention,)]
+        )
+        # A counter that first appears at 1 shows no increase, so what is alerted on starts at 0.
+        runs = [(agent, state, 0) for agent in self.app.agents for state in ("succeeded", "failed")]
+        runs += [(*key, count) for key, count in self.counts.runs.items()]
+        yield family("runs_ended", "Runs that have ended.", "agent state", runs, CounterMetricFamily)
+        calls = [(tool, state, 0) for tool in self.app.tools for state in ("succeeded", "failed", "unknown")]
+        calls += [(*key, count) for key, count in self.counts.calls.items()]
+        yield family("calls_ended", "Calls that have ended.", "tool state", calls, CounterMetricFamily)
+
+    def _capacity(self) -> Iterator[Metric]:
+        family, processes = self._family, self.status.processes
+        queues, consumers = fleet.all_queues(self.app, self.status), fleet.consumers(self.status)
+        yield family("queue_backlog", "Jobs not yet taken.", "queue", [(q.name, q.backlog) for q in queues])
+        ages = [(queue.name, queue.oldest_seconds) for queue in queues]
+        yield family("queue_oldest_seconds", "The age of the oldest job not yet taken.", "queue", ages)
+        taking = [(queue.name, consumers[queue.name]) for queue in queues]
+        yield family("queue_consumers", "Processes that take from the queue.", "queue", taking)
+        none = [("worker", 0), ("orchestrator", 0)]
+        yield family("processes", "Live processes.", "role", none + [(p.role, 1) for p in processes])
+        yield family(
+            "slots", "Jobs that can run at once.", "role", none + [(p.role, p.slots) for p in processes]
+        )
+        yield family(
+            "slots_busy", "Jobs that are running.", "role", none + [(p.role, p.busy) for p in processes]
+        )
+
+    def _limits(self) -> Iterator[Metric]:
+        family, limits = self._family, self.status.limits
+        yield family(
+            "limit_waiting", "Jobs that a limit holds back.", "limit", [(x.name, x.waiting) for x in limits]
+        )
+        running = [(limit.name, limit.running) for limit in limits if limit.concurrency]
+        yield family("limit_running", "Jobs running under a concurrency limit.", "limit", running)
+        yield family("limit_paused", "Pauses in force.", "limit", [(x.name, x.paused) for x in limits])
+        breakers = [(limit.name, limit.breaker != "closed") for limit in limits if limit.breaker]
+        yield family("breakers_open", "Breakers that are open or probing.", "limit", breakers)
+
+    def _durations(self) -> Metric:
+        family = HistogramMetricFamily(
+            "toolq_call_duration_seconds", "From a call's last start to its end.", labels=["app", "tool"]
+        )
+        for tool, seconds in sorted(self.counts.seconds.items()):
+            running_totals = accumulate(self.counts.durations[tool, bound] for bound in fleet.BUCKETS)
+            buckets = list(zip(map(floatToGoString, fleet.BUCKETS), running_totals, strict=True))
+            family.add_metric([self.app.name, tool], buckets, seconds)
+        return family

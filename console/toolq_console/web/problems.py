@@ -1,0 +1,56 @@
+"""Errors as responses: a page for a browser, and JSON for everything else."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from toolq import ConfigurationError, Conflict, InvalidInput, NotFound, ToolqError, Unavailable
+from toolq_console.web.encoding import Json
+from toolq_console.web.rendering import render
+
+_STATUSES = {InvalidInput: 422, ConfigurationError: 422, NotFound: 404, Conflict: 409, Unavailable: 503}
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    error: str
+
+
+def wants_page(request: Request) -> bool:
+    return "text/html" in request.headers.get("accept", "")
+
+
+def problem(
+    request: Request, status: int, message: str, headers: Mapping[str, str] | None = None
+) -> Response:
+    if not wants_page(request):
+        return Json(Problem(message), status, headers)
+    response = render(request, "problem.html", status, title=HTTPStatus(status).phrase, message=message)
+    response.headers.update(headers or {})
+    return response
+
+
+def handle_errors(web: FastAPI) -> None:
+    @web.exception_handler(ToolqError)
+    async def refused(request: Request, error: ToolqError) -> Response:
+        status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
+        if status == 503:  # its own message names the Redis server, and a webhook's caller is a stranger
+            message = "Redis is out of reach or full; repeat the request, with the same id."
+            return problem(request, status, message, {"retry-after": "1"})
+        return problem(request, status, str(error))
+
+    @web.exception_handler(HTTPException)
+    async def http_error(request: Request, error: HTTPException) -> Response:
+        return problem(request, error.status_code, error.detail, error.headers)
+
+    @web.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
+        """Names the fields, and never echoes their values."""
+        if isinstance(error.body, bytes):
+            return problem(request, 415, "Send the body as JSON, with `Content-Type: application/json`.")
+        faults = [f"{'.'.join(map(str, each['loc'])):.100}: {each['msg']}" for each in error.errors()[:5]]
+        return problem(request, 422, "; ".join(faults) + ".")

@@ -1,0 +1,63 @@
+"""Pages from templates, and links that hold under any prefix."""
+
+import functools
+import math
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import jinja2
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from markupsafe import Markup
+
+from toolq.printable import printable
+from toolq_console.cli import wording
+from toolq_console.web import display
+from toolq_console.web.context import caller_of, console_of, prefix_of
+
+
+def link(request: Request, /, *segments: str, **query: Any) -> str:
+    given = urlencode({name: value for name, value in query.items() if value})
+    path = "/".join(quote(segment, safe=":") for segment in segments)
+    return f"{prefix_of(request)}/{path}{given and '?'}{given}"
+
+
+def _finalize(value: Any) -> Any:
+    """Characters that hide or reorder text are spelt out, so that an approver reads what the tool gets."""
+    is_text = isinstance(value, str) and not isinstance(value, Markup)
+    return printable(value, multiline=True) if is_text else value
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("toolq_console.web"),
+    autoescape=True,
+    finalize=_finalize,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters |= {
+    "duration": wording.duration,
+    "elapsed": display.elapsed,
+    "relative": display.relative,
+    "excerpt": display.excerpt,
+    "argument_fields": display.argument_fields,
+    "fingerprint": display.fingerprint,
+    "number": "{:,}".format,
+    "wait": wording.wait,
+    "counted": wording.count,
+}
+_templates.globals["inf"] = math.inf
+
+
+def render(request: Request, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
+    caller = caller_of(request)
+    shared = {
+        "app": console_of(request).app,
+        "user": caller,
+        "roles": caller.roles if caller else (),
+        "link": functools.partial(link, request),
+        "needs_attention": 0,
+    }
+    return HTMLResponse(_templates.get_template(template).render(shared | values), status)
