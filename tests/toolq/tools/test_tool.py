@@ -1,0 +1,144 @@
+"""Declaring tools and agents, and what is refused at once."""
+
+from decimal import Decimal
+from typing import Annotated, Literal
+
+import pytest
+from pydantic import Field
+
+from toolq import App, Call, ConfigurationError, ToolError
+from toolq_sandbox.model import call
+
+
+def ping() -> str:
+    """Ping."""
+    return "pong"
+
+
+def undocumented() -> None:
+    pass
+
+
+def free_form(options: dict[str, str]) -> None:
+    """Takes anything."""
+
+
+def by_order(order_id: str) -> None:
+    """Takes an order."""
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "cause"),
+    [
+        (ping, {"name": "a.b"}, r"'a\.b' must be 1 to 64"),
+        (ping, {"name": "x" * 65}, "must be 1 to 64"),
+        (undocumented, {}, "'undocumented' needs a docstring"),
+        (ping, {"effect": "readonly"}, "effect of tool 'ping' must be one of 'read'"),
+        (ping, {"efect": "read"}, "'ping' has no option 'efect'"),
+        (ping, {"timeout": 0}, "timeout of tool 'ping'"),
+        (ping, {"timeout": "10"}, "timeout of tool 'ping'"),
+        (ping, {"attempts": 1.5}, "attempts of tool 'ping'"),
+        (ping, {"rate": "10"}, "rate of tool:ping must look like"),
+        (ping, {"per": "tenant"}, "needs a rate or a concurrency"),
+        (ping, {"approval": "yes"}, "approval of tool 'ping' must be a function"),
+        (ping, {"queue": "a b"}, "queue name"),
+        (by_order, {"key": "{order}"}, r"key of tool 'by_order'.*\{order_id\}"),
+        (by_order, {"key": "{order_id"}, "key of tool 'by_order' is no template"),
+        ("ping", {}, "options go by keyword"),
+    ],
+)
+def test_a_bad_declaration_is_refused_by_name(function, options, cause):
+    app = App("shop")
+    with pytest.raises(ConfigurationError, match=cause):
+        app.tool(function, **options)
+    assert app.tools == {}
+
+
+def test_a_name_is_taken_once():
+    app = App("shop")
+    assert app.tool(ping)() == "pong"
+    with pytest.raises(ConfigurationError, match="'ping' is declared twice"):
+        app.tool(ping)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"model": "gemini:pro"}, "prefix 'gemini' is unknown; use anthropic:"),
+        ({"model": "claude"}, "has no prefix"),
+        ({"tools": [ping]}, "declare it with @app.tool"),
+        ({"tool_choice": "ping"}, "tool_choice of agent 'a'"),
+        ({"temperature": 0}, "go in extra="),
+        ({"max_turns": 0}, "max_turns of agent 'a'"),
+    ],
+)
+def test_a_bad_agent_is_refused_by_name(options, cause):
+    with pytest.raises(ConfigurationError, match=cause):
+        App("shop").agent("a", **{"model": "anthropic:m", **options})
+
+
+def test_a_tool_that_cannot_be_strict_is_refused_with_its_agent(api):
+    app = App("shop")
+    with pytest.raises(ConfigurationError, match="free_form"):
+        app.agent("a", model=f"{api}:m", tools=[app.tool(free_form, strict=True)])
+
+
+def test_a_bad_setting_names_its_variable(monkeypatch):
+    monkeypatch.setenv("TOOLQ_LEASE_SECONDS", "ten")
+    with pytest.raises(ConfigurationError, match="TOOLQ_LEASE_SECONDS: Input should be a valid number"):
+        App("shop").settings  # noqa: B018
+
+
+def test_a_misspelt_setting_is_refused():
+    with pytest.raises(ConfigurationError, match="REDIS_ULR"):
+        App("shop", redis_ulr="redis://elsewhere").settings  # noqa: B018
+
+
+async def test_a_tool_gets_its_annotated_types_and_the_model_its_descriptions(app, start, model):
+    @app.tool
+    def refund(
+        order_id: str,
+        call: Call,
+        amount: Annotated[Decimal, Field(gt=0)] | None = None,
+        reason: Literal["late", "damaged"] = "late",
+    ) -> dict[str, object]:
+        """Refund part or all of an order.
+
+        Args:
+            order_id: Such as ORD-1042.
+            amount: Leave it out to refund everything.
+        """
+        if order_id != "ORD-1042":
+            raise ToolError(f"There is no order {order_id}.")
+        call.log.info("Refunding")
+        return {"refunded": amount, "reason": reason}
+
+    calls = [
+        call("refund", order_id="ORD-1042", amount=0.1),
+        call("refund", order_id="ORD-1042", amuont=0.1),
+        call("refund", order_id="ORD-1"),
+    ]
+    run = await start(calls, "Done").start("Go")
+    await run.result(timeout=30)
+
+    (shown,) = model.requests[0].body["tools"]
+    assert shown["description"] == "Refund part or all of an order."
+    assert list(shown["input_schema"]["properties"]) == ["order_id", "amount", "reason"]
+    assert shown["input_schema"]["properties"]["order_id"]["description"] == "Such as ORD-1042."
+    done, misspelt, missing = await run.calls()
+    assert done.result == {"refunded": "0.1", "reason": "late"}
+    assert (misspelt.state, missing.result) == ("failed", "There is no order ORD-1.")
+
+
+async def test_a_tool_can_be_declared_from_a_json_schema(app, start):
+    schema = {"type": "object", "properties": {"sku": {"type": "string"}}, "required": ["sku"]}
+
+    @app.tool(schema=schema, description="Count what is in stock.", effect="read")
+    async def stock(**arguments):
+        return {"sku": arguments["sku"], "count": 3}
+
+    run = await start([call("stock", sku="A-1"), call("stock", sku=1)], "Done").start("Go")
+    await run.result(timeout=30)
+
+    good, bad = await run.calls()
+    assert (good.result, bad.state) == ({"sku": "A-1", "count": 3}, "failed")
