@@ -1,9 +1,6 @@
 """Writes to the terminal. Markup is off, and `text` and `print_json` spell out control characters."""
 
-import dataclasses
 import json
-from collections.abc import Mapping
-from datetime import datetime
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -11,6 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from toolq.printable import printable
+from toolq_console.encoding import to_json
 
 out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
@@ -26,20 +24,11 @@ def note(sentence: str, style: str = "dim") -> None:
     err.print(text(sentence, style), soft_wrap=True)
 
 
-def _as_data(value: Any) -> Any:
-    if isinstance(value, datetime):
-        return value.isoformat()
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        return dict(value)
-    return to_jsonable_python(value, bytes_mode="base64", fallback=str)
-
-
-def as_json(value: Any, *, ascii_only: bool = False) -> str:
-    return json.dumps(value, default=_as_data, ensure_ascii=ascii_only)
+def as_json(data: Any) -> str:
+    """With its characters as they are, so it needs `text` on the way to a terminal."""
+    return json.dumps(data, default=to_jsonable_python, ensure_ascii=False)
 
 
 def print_json(value: Any) -> None:
     """One line of ASCII, which is as safe on a terminal as it is exact in a pipe."""
-    print(as_json(value, ascii_only=True), file=out.file, flush=True)
+    print(to_json(value).decode(), file=out.file, flush=True)

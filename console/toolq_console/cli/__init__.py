@@ -1,6 +1,6 @@
 """The `toolq` command.
 
-Importing `toolq` takes most of a second and `--help` should not, so commands import what they need as they run.
+Importing `toolq` takes most of a second and `--help` should not, so each command imports what it needs.
 """
 
 import sys
@@ -10,11 +10,13 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
+from toolq_console.batch_command import batch
 from toolq_console.cli import deciding, inspecting, serving, stand_ins, starting
 from toolq_console.cli.exits import exit_code_for
 
-_SECTIONS: dict[str, list[Callable[..., None]]] = {
-    "Try": [starting.demo, starting.run, starting.call, serving.dev],
+_HELP = {"help_option_names": ["--help", "-h"], "max_content_width": 100}
+_SECTIONS: dict[str, list[Any]] = {
+    "Try": [starting.demo, starting.run, starting.call, batch, serving.dev],
     "Deploy": [serving.worker, serving.orchestrator, serving.serve],
     "Look": [
         inspecting.status,
@@ -33,7 +35,7 @@ _SECTIONS: dict[str, list[Callable[..., None]]] = {
         deciding.pause,
         deciding.resume,
     ],
-    "Stand-ins": [stand_ins.scripted_model],
+    "Stand-ins": [stand_ins.mock, stand_ins.scripted_model],
 }
 
 
@@ -66,27 +68,31 @@ def _top(
     """Run an LLM's tool calls on Celery workers. New here? Try `toolq demo`."""
 
 
-def _build() -> typer.Typer:
+def _parse_and_run(arguments: Sequence[str]) -> None:
     cli = typer.Typer(
         cls=_InSections,
-        callback=_top,
         no_args_is_help=True,
         add_completion=False,
         rich_markup_mode=None,  # rich's help doubles the time to start
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
+        context_settings=_HELP,
     )
-    for commands in _SECTIONS.values():
-        for command in commands:
-            cli.command(_name(command))(command)
-    cli.command(_name(serving.dev_stack), hidden=True)(serving.dev_stack)
-    return cli
+    commands = {_name(command): command for section in _SECTIONS.values() for command in section}
+    if arguments and (chosen := (commands | {"dev-stack": serving.dev_stack}).get(arguments[0])):
+        # Skips the top level, whose options typer would read with Pydantic, which doubles that time again.
+        cli.command(context_settings=_HELP)(chosen)
+        cli(arguments[1:], prog_name=f"toolq {arguments[0]}")
+    else:
+        cli.callback()(_top)
+        for name, command in commands.items():
+            cli.command(name)(command)
+        cli(arguments, prog_name="toolq")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Always exits. An error that toolq foresaw is one sentence on stderr."""
     try:
-        _build()(arguments, prog_name="toolq")
+        _parse_and_run(sys.argv[1:] if arguments is None else arguments)
     except Exception as error:
         if (code := exit_code_for(error)) is None:
             raise

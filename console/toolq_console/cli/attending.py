@@ -79,6 +79,8 @@ class Attendant:
         message = {"role": "assistant", "tool_calls": [request]}
         reply = {"choices": [{"finish_reason": "tool_calls", "message": message}]}
         with somewhere_to_run(self.app) as is_alone:
+            if tool not in self.app.tools:
+                session.choose("tool", tool, session.every_tool(self.app))
             with contextlib.suppress(TimeoutError):  # it has been stored by then
                 blocking(self.app.execute(reply, id=run.id, timeout=_AT_ONCE, **options))
             with self._leaving(run, is_alone):

@@ -1,4 +1,4 @@
-"""A toolq command as a child process, which does not hear the terminal's Ctrl-C and never outlives its parent."""
+"""A toolq command as a child process, which does not hear Ctrl-C and never outlives its parent."""
 
 import os
 import signal

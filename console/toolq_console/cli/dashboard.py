@@ -15,6 +15,6 @@ def require() -> None:
 
 
 def serve(app: App, host: str, port: int) -> None:
-    from toolq_console import web
+    import toolq_console.web as web
 
     web.serve(app, host=host, port=port)

@@ -1,5 +1,6 @@
 """Commands that only read."""
 
+from contextlib import nullcontext
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -114,7 +115,9 @@ def tools(
 ) -> None:
     """List the app's tools, with their parameters and effects."""
     from toolq_console.cli import catalogue, session
+    from toolq_console.local import somewhere_to_run
 
-    with session.client(target) as app:
-        chosen = list(app.tools.values()) if name is None else [session.choose("tool", name, app.tools)]
+    with session.client(target) as app, somewhere_to_run(app) if app.mcp_servers else nullcontext():
+        found = session.every_tool(app)
+        chosen = list(found.values()) if name is None else [session.choose("tool", name, found)]
         catalogue.print_tools(chosen, as_json=as_json, with_schema=name is not None)

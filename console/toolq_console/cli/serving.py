@@ -1,5 +1,6 @@
 """Commands that run until they are stopped."""
 
+import contextlib
 import os
 from enum import StrEnum
 from typing import Annotated, Any
@@ -88,7 +89,10 @@ def serve(target: Target, host: Host = LOOPBACK, port: Port = WEB_PORT) -> None:
     from toolq_console.cli import dashboard, session
 
     dashboard.require()
-    dashboard.serve(session.serving(target), host, port)
+    app = session.serving(target)
+    session.interrupt_on_signals(once=True)  # uvicorn raises the signal again when it has shut down
+    with contextlib.suppress(KeyboardInterrupt):
+        dashboard.serve(app, host, port)
 
 
 def dev(target: Target, port: Port = WEB_PORT) -> None:

@@ -10,6 +10,7 @@ from typing import Any, NoReturn, TypeVar
 from structlog.typing import EventDict
 
 from toolq import App, InvalidInput, blocking, logs
+from toolq.tools.tool import AnyTool
 from toolq_console.loading import load_app
 from toolq_console.local import stored_runs
 from toolq_console.terminal import out
@@ -31,17 +32,17 @@ def _is_shown_anyway(line: EventDict) -> bool:
 @contextlib.contextmanager
 def client(target: str) -> Iterator[App]:
     """For a command whose output is an answer. What the app's own code prints goes to stderr meanwhile."""
-    out.file = sys.stdout
-    with contextlib.redirect_stdout(sys.stderr):
+    with contextlib.ExitStack() as exits:
+        out.file = sys.stdout
+        exits.callback(setattr, out, "file", None)
+        exits.enter_context(contextlib.redirect_stdout(sys.stderr))
         app = load_app(target)
         if "log_level" in app.settings.model_fields_set:
             logs.configure(app.settings.log_level, app.settings.log_format)
         else:
             logs.configure("warning", app.settings.log_format, skip=_is_shown_anyway)
-        try:
-            yield app
-        finally:
-            blocking(app.close())
+        exits.callback(lambda: blocking(app.close()))
+        yield app
 
 
 @contextlib.contextmanager
@@ -51,7 +52,7 @@ def operating(target: str) -> Iterator[App]:
 
 
 def interrupt_on_signals(*, once: bool = False) -> None:
-    """Makes a kill or a closed terminal clean up as Ctrl-C does. With `once`, nothing interrupts the cleaning."""
+    """Makes a kill or a closed terminal clean up as Ctrl-C does. With `once`, later signals are ignored."""
     numbers = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
         numbers.append(signal.SIGHUP)
@@ -76,6 +77,12 @@ def choose(kind: str, name: str, declared: Mapping[str, T]) -> T:
     if name not in declared:
         raise InvalidInput(f"The app has no {kind} {name!r}; it has {', '.join(declared) or 'none'}.")
     return declared[name]
+
+
+def every_tool(app: App) -> dict[str, AnyTool]:
+    """An MCP server's tools are known from Redis, once a worker has listed them."""
+    servers = app.mcp_servers.values()
+    return app.tools | {tool.name: tool for server in servers for tool in blocking(server.tools())}
 
 
 def _refuse_constant(name: str) -> NoReturn:

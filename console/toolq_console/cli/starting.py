@@ -36,8 +36,8 @@ def run(
 ) -> None:
     """Ask an agent, and watch it answer.
 
-    The run goes to the fleet at TOOLQ_REDIS_URL, or to `toolq dev` if that runs in this directory. With neither,
-    it runs in this process, on an embedded server.
+    The run goes to the fleet at TOOLQ_REDIS_URL, or to `toolq dev` if that runs in this directory. With
+    neither, it runs in this process, on an embedded server.
     """
     from toolq_console.cli import attending, session
 
@@ -66,7 +66,6 @@ def call(
     from toolq_console.cli import attending, session
 
     with session.client(target) as app:
-        session.choose("tool", tool, app.tools)
         session.read_json("The arguments", arguments, '{"order_id": "ORD-1042"}')
         labels = attending.labels(conversation, tenant, context)
         attending.Attendant(app, target, timeout=timeout, as_json=as_json).call(tool, arguments, id, **labels)

@@ -16,7 +16,7 @@ from toolq_console.terminal import print_json as print_json
 _Cell = Text | str | int | None
 
 
-def _print_line(*parts: Text | str) -> None:
+def _print_line(*parts: Text | str | tuple[str, str]) -> None:
     """Never broken by us, so that ids and commands can be copied."""
     out.print(Text.assemble(*parts), soft_wrap=True)
 

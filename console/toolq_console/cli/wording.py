@@ -7,6 +7,7 @@ from typing import Any
 from rich.text import Text
 
 from toolq import CallRecord, CallState, RunRecord
+from toolq.values import is_blocks
 from toolq_console.terminal import as_json, text
 
 _STYLES = {
@@ -77,9 +78,7 @@ def shorten(words: str, most: int) -> str:
 
 
 def value(result: Any) -> str:
-    if isinstance(result, list) and not all(
-        isinstance(item, dict | list | str | float | int | None) for item in result
-    ):
+    if is_blocks(result):
         return " ".join(getattr(block, "text", None) or repr(block) for block in result)
     return result if isinstance(result, str) else as_json(result)
 

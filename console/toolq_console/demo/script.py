@@ -1,4 +1,4 @@
-"""Plays the shop's model. Keywords in the prompt choose the calls, and answers are made of their real results."""
+"""Plays the shop's model. The prompt's keywords choose the calls, whose real results make the answer."""
 
 import json
 import re
