@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -12,6 +13,7 @@ from toolq_console.terminal import note
 from toolq_sandbox.server import EmbeddedRedis
 
 DIRECTORY = Path(".toolq")
+_HOOK_START_SECONDS = 5
 
 
 class _Server(EmbeddedRedis):
@@ -103,5 +105,20 @@ def somewhere_to_run(app: App, agent: Agent | None = None) -> Iterator[bool]:
 
     if agent:
         agent.provider.endpoint(os.environ)
-    with _on_embedded_server(app), Stack(app):
-        yield True
+    with _on_embedded_server(app):
+        if unfinished := blocking(app.status()).runs["running"]:
+            note(f"Unfinished runs in {DIRECTORY}/ go on meanwhile: {unfinished:,}.")
+        with Stack(app):
+            try:
+                yield True
+            finally:
+                _let_hooks_start(app)
+
+
+def _let_hooks_start(app: App) -> None:
+    """A run's end queues its hooks, and a stack that stops waits only for those that it has taken."""
+    deadline = time.monotonic() + _HOOK_START_SECONDS
+    while app.hooks.durable["on_end"] and time.monotonic() < deadline:
+        if not any(queue.backlog for queue in blocking(app.status()).queues):
+            return
+        time.sleep(0.01)

@@ -62,6 +62,7 @@ class Narrator:
     nicknames: Mapping[str, str] = field(default_factory=dict)
     _unsaid: list[str] = field(default_factory=list)
     _is_mid_line: bool = False
+    _last_error: str = ""
     _started: dict[str, datetime] = field(default_factory=dict)
     _explained: dict[str | None, str] = field(default_factory=dict)  # the wait last told, by call
 
@@ -163,10 +164,10 @@ class Narrator:
             return
         if event.call_id is None and record.waiting:
             error = record.waiting.last_error
-        cause = f"after: {error}" if error and reason == "retry" else ""
-        self._line(
-            "…", "yellow", subject, text(f"waits for {wording.wait(reason)}", "yellow"), text(cause, "dim")
-        )
+        if reason == "retry" and error and error != self._last_error:
+            self._line("✗", "yellow", text(error))
+            self._last_error = error
+        self._line("…", "yellow", subject, text(f"waits for {wording.wait(reason)}", "yellow"))
 
     def _on_quiet(self, run: Run) -> None:
         with contextlib.suppress(Unavailable):  # the log says so

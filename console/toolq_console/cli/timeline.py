@@ -11,7 +11,7 @@ from toolq import CallRecord, Event
 from toolq_console.cli import wording
 from toolq_console.terminal import text
 
-_LABEL_CHARS = 40
+_LABEL_CHARS = 44
 _NARROWEST_BAR, _WIDEST_BAR = 12, 60
 
 
@@ -67,17 +67,23 @@ def _detail(span: Span, nicknames: Mapping[str, str]) -> str:
 
 
 def print_timeline(
-    console: Console, events: Sequence[Event], calls: Sequence[CallRecord], nicknames: Mapping[str, str] = {}
+    console: Console,
+    events: Sequence[Event],
+    calls: Sequence[CallRecord],
+    nicknames: Mapping[str, str] | None = None,
 ) -> None:
+    """Without `nicknames`, workers are numbered and a key follows: their names would crowd out the bars."""
     if not (spans := spans_of(events)):
         return
+    workers = dict.fromkeys(span.worker for span in spans if span.call_id and span.worker)
+    key = {} if nicknames else {name: f"worker {number}" for number, name in enumerate(workers, 1)}
     now, origin = max(datetime.now(UTC), events[-1].at), events[0].at
     total = max((max(span.end or now for span in spans) - origin).total_seconds(), 0.001)
     names = {call.id: wording.invocation(call) for call in calls}
     labels = [
         names[span.call_id].copy() if span.call_id in names else text(span.label, "dim") for span in spans
     ]
-    details = [text(_detail(span, nicknames), "dim") for span in spans]
+    details = [text(_detail(span, nicknames or key), "dim") for span in spans]
     label_width = min(max(label.cell_len for label in labels), _LABEL_CHARS)
     room = console.width - label_width - max(detail.cell_len for detail in details) - 15
     width = min(max(room, _NARROWEST_BAR), _WIDEST_BAR)
@@ -95,3 +101,5 @@ def print_timeline(
         console.print(Text.assemble("  ", label, "  ", track, took, "  ", detail), soft_wrap=True)
     axis = "0" + wording.duration(total).rjust(width - 1)
     console.print(text(" " * (label_width + 4) + axis, "dim"), soft_wrap=True)
+    for name, nickname in key.items():
+        console.print(text(f"  {nickname} is {name}", "dim"), soft_wrap=True)

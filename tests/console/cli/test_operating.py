@@ -55,7 +55,9 @@ async def test_an_approval_from_the_inbox_to_the_end(cli, start, sent):
     assert decided["call"]["approval"].items() >= {"by": "ana", "reason": "fine"}.items()
     followed = cli("follow", "r1")
     assert (followed.code, followed.out.splitlines()[-1], sent) == (0, "Done.", [address])
-    assert "approved by ana" in cli("show", "r1").out
+    assert re.search(
+        r"approved by ana\n.*█.* worker 1\n.*worker 1 is \S*worker-", cli("show", "r1").out, re.S
+    )
     assert "Nothing changed" in cli("approve", "r1:1:0").out
     assert cli("deny", "r1:1:0").is_one_sentence(4, "succeeded")
     assert cli("calls").err == "Nothing needs a person.\n"
