@@ -2,6 +2,8 @@
 
 from toolq.agent import Agent
 from toolq.app import App
+from toolq.batch.handle import Batch
+from toolq.batch.items import BatchItem, BatchResult
 from toolq.content import Document, Image, Text
 from toolq.errors import (
     ConfigurationError,
@@ -16,9 +18,11 @@ from toolq.errors import (
     ToolqError,
     Unavailable,
 )
+from toolq.mcp import MCPServer
 from toolq.providers import Usage
 from toolq.run import Run, RunResult
 from toolq.service import Service
+from toolq.store.batches import BatchRecord
 from toolq.store.records import CallRecord, CallState, Event, RunRecord, RunState
 from toolq.sync import blocking
 from toolq.tools.call import Call, Pending
@@ -27,6 +31,10 @@ from toolq.tools.tool import Tool
 __all__ = [
     "Agent",
     "App",
+    "Batch",
+    "BatchItem",
+    "BatchRecord",
+    "BatchResult",
     "Call",
     "CallRecord",
     "CallState",
@@ -37,6 +45,7 @@ __all__ = [
     "Event",
     "Image",
     "InvalidInput",
+    "MCPServer",
     "NotFound",
     "Pending",
     "Retry",

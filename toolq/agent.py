@@ -1,16 +1,20 @@
 """An agent: a named model, system prompt and set of tools."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import orjson
-from pydantic import TypeAdapter
 
 from toolq import limits, values
+from toolq.batch.items import BatchResult
+from toolq.batch.preparing import Items
+from toolq.batch.runner import DEFAULT_CONCURRENCY, Runner
+from toolq.choosing import Choice, name_of
 from toolq.content import Block, Text
 from toolq.errors import ConfigurationError, InvalidInput
+from toolq.mcp import MCPServer, with_fetched
 from toolq.names import check_choice, check_label, check_positive
 from toolq.output import ANSWER_TOOL, Output
 from toolq.providers import RequestShape, split_model
@@ -18,7 +22,7 @@ from toolq.run import Run
 from toolq.store.client import NewRun
 from toolq.submission import Priority, check_size, digest, new_run, submit
 from toolq.throttle import Throttle
-from toolq.tools.tool import AnyTool, Tool
+from toolq.tools.tool import AnyTool
 
 if TYPE_CHECKING:
     from toolq.app import App
@@ -77,6 +81,7 @@ class Agent:
     model: str
     throttle: Throttle | None
     tools: dict[str, AnyTool]
+    mcp_servers: Sequence[MCPServer] = ()
     system: str = ""
     output: Any = None
     tool_choice: str = "auto"
@@ -93,32 +98,56 @@ class Agent:
 
     def __post_init__(self) -> None:
         of = f"of agent {self.name!r}"
-        self.provider, model_name = split_model(self.model)
+        self.provider, self._model_name = split_model(self.model)
         for option in ("max_tokens", "max_turns", "max_calls", "max_total_tokens"):
             check_positive(f"{option} {of}", getattr(self, option), int)
         check_positive(f"The deadline {of}", self.deadline)
-        check_choice(f"tool_choice {of}", self.tool_choice, ["auto", "required", "none", *self.tools])
-        self.answer = None if self.output is None else Output(TypeAdapter(self.output), self.name)
-        if self.answer and (ANSWER_TOOL in self.tools or self.tool_choice == "none"):
+        self.answer = None if self.output is None else Output(self.output, self.name)
+        self._check_tools(self.tools, are_all=not self.mcp_servers)
+        self._pin = functools.lru_cache(maxsize=256)(self._make_pin)
+
+    def _check_tools(self, tools: Mapping[str, AnyTool], *, are_all: bool) -> None:
+        of = f"of agent {self.name!r}"
+        if are_all:
+            check_choice(f"tool_choice {of}", self.tool_choice, ["auto", "required", "none", *tools])
+        if self.answer and (ANSWER_TOOL in tools or self.tool_choice == "none"):
             raise ConfigurationError(
-                f"The output {of} comes by a tool named {ANSWER_TOOL}: keep that name free, and allow tool calls."
+                f"The output {of} comes by a tool named {ANSWER_TOOL}: keep that name free, and allow calls."
             )
         # Fails now, rather than in the first run, for a schema or a parameter that the vendor would refuse.
-        schemas = [tool.schema for tool in self.tools.values()]
-        self.provider.frame(RequestShape(model_name, tools=schemas, extra=self.extra))
-        self._pin = functools.lru_cache(maxsize=256)(self._make_pin)
+        schemas = [tool.schema for tool in tools.values()]
+        self.provider.frame(RequestShape(self._model_name, tools=schemas, extra=self.extra))
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r}, model={self.model!r})"
 
-    def _make_pin(self, names: frozenset[str] | None) -> tuple[str, bytes]:
-        """What a run keeps of its agent, and the hash that it is stored under."""
-        if names is not None and (unknown := names - self.tools.keys()):
+    async def _fetch_tools(self) -> None:
+        """Comes before `_new_run`."""
+        for server in self.mcp_servers:
+            await server.tools()
+
+    def _names(self, choices: Iterable[Choice]) -> frozenset[str]:
+        return frozenset(
+            name
+            for choice in choices
+            for name in (
+                choice._fetched()
+                if isinstance(choice, MCPServer) and choice in self.mcp_servers
+                else [name_of(choice)]
+            )
+        )
+
+    def _make_pin(self, names: frozenset[str] | None, *listings: bytes) -> tuple[str, bytes]:
+        """What a run keeps of its agent, and the hash that it is stored under. `listings` key the cache."""
+        known = with_fetched(self.tools, self.mcp_servers)
+        if listings:
+            self._check_tools(known, are_all=True)
+        if names is not None and (unknown := names - known.keys()):
             raise InvalidInput(
                 f"Agent {self.name!r} has no tool {min(unknown)!r}; `tools` can only narrow its set."
             )
-        tools = {name: tool.pinned() for name, tool in self.tools.items() if names is None or name in names}
-        if self.tool_choice in self.tools and self.tool_choice not in tools:
+        tools = {name: tool.pinned() for name, tool in known.items() if names is None or name in names}
+        if self.tool_choice in known and self.tool_choice not in tools:
             raise InvalidInput(
                 f"Agent {self.name!r} must call {self.tool_choice!r}, so `tools` must include it."
             )
@@ -143,7 +172,7 @@ class Agent:
         tenant: str | None = None,
         context: Mapping[str, Any] | None = None,
         priority: Priority = "normal",
-        tools: Iterable[AnyTool | str] | None = None,
+        tools: Iterable[Choice] | None = None,
         system: str = "",
         history: Sequence[Any] | None = None,
         dry_run: bool = False,
@@ -154,8 +183,8 @@ class Agent:
         check_size("addition to the system prompt", len(addition), limits.MAX_PROMPT_BYTES)
         earlier = self.provider.import_history(history) if history else b""
         check_size("history", len(earlier), limits.MAX_HISTORY_BYTES)
-        names = None if tools is None else frozenset(t.name if isinstance(t, Tool) else t for t in tools)
-        pin_hash, pin = self._pin(names)
+        names = None if tools is None else self._names(tools)
+        pin_hash, pin = self._pin(names, *(server._listing for server in self.mcp_servers))
         run = new_run(
             self.app,
             id=id,
@@ -191,7 +220,7 @@ class Agent:
         priority: Priority = "normal",
         if_busy: IfBusy = "wait",
         must_exist: bool = False,
-        tools: Iterable[AnyTool | str] | None = None,
+        tools: Iterable[Choice] | None = None,
         system: str = "",
         history: Sequence[Any] | None = None,
         dry_run: bool = False,
@@ -206,6 +235,7 @@ class Agent:
         check_choice("if_busy", if_busy, ["wait", "refuse", "interrupt"], InvalidInput)
         if must_exist and conversation is None:
             raise InvalidInput("must_exist needs a conversation.")
+        await self._fetch_tools()
         run = self._new_run(
             prompt,
             id=id,
@@ -221,3 +251,29 @@ class Agent:
         run.if_busy, run.must_exist = if_busy, must_exist
         await submit(self.app, run)
         return Run(self.app, run.record["id"])
+
+    def batch(
+        self,
+        items: Items,
+        *,
+        id: str,
+        concurrency: int = DEFAULT_CONCURRENCY,
+        max_total_tokens: int | None = None,
+        dry_run: bool = False,
+        retry_failed: bool = False,
+    ) -> AsyncGenerator[BatchResult, None]:
+        """Run every prompt or `BatchItem` at low priority, `concurrency` at a time. Iterate for the results.
+
+        They come in the items' order. With the same `id` again, no item is started twice, and one that has
+        changed raises Conflict. No item starts once the batch has used `max_total_tokens`, in all its passes.
+        `retry_failed` resumes the failed runs, repeating no finished call, and starts nothing else.
+        """
+        return Runner(
+            agent=self,
+            items=items,
+            id=id,
+            concurrency=concurrency,
+            max_total_tokens=max_total_tokens,
+            dry_run=dry_run,
+            retry_failed=retry_failed,
+        ).results()

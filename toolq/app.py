@@ -2,22 +2,27 @@
 
 import asyncio
 import ssl
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar, Unpack, overload
 
-from toolq import own_loop
+from toolq import choosing, own_loop
 from toolq.agent import Agent, AgentOptions, Model
 from toolq.auth import Auth
+from toolq.batch.handle import Batch
+from toolq.choosing import Choice, Selection
 from toolq.conversation import Conversation
 from toolq.decisions import CallHandle
 from toolq.errors import ConfigurationError, InvalidInput
 from toolq.hooks import Hooks
+from toolq.mcp import MCPServer, OnWorker
 from toolq.names import check_choice, check_label, check_name
 from toolq.providers import get_provider, split_model
 from toolq.run import Run
 from toolq.service import Service
 from toolq.settings import Settings, read_settings
+from toolq.store.batches import BatchRecord, list_batches
 from toolq.store.client import ClientStore
 from toolq.store.records import CallRecord, RunRecord, RunState
 from toolq.store.status import Stats, Status
@@ -50,6 +55,7 @@ class App:
         self.tools: dict[str, AnyTool] = {}
         self.agents: dict[str, Agent] = {}
         self.services: dict[str, Service] = {}
+        self.mcp_servers: dict[str, MCPServer] = {}
         self.hooks = Hooks()
         self._overrides = settings
         self._settings: Settings | None = None
@@ -68,6 +74,12 @@ class App:
     @settings.setter
     def settings(self, settings: Settings) -> None:
         self._settings = settings
+
+    @property
+    def queues(self) -> list[str]:
+        """Every queue that needs a worker."""
+        of_servers = (queue for server in self.mcp_servers.values() for queue in sorted(server.queues))
+        return list(dict.fromkeys(["default", *(tool.queue for tool in self.tools.values()), *of_servers]))
 
     def _store(self) -> ClientStore:
         loop = asyncio.get_running_loop()
@@ -95,19 +107,6 @@ class App:
         self._check_new("tool", tool.name, self.tools)
         self.tools[tool.name] = tool
         return tool
-
-    def _own_tools(self, tools: Iterable[AnyTool | str] | None) -> dict[str, AnyTool]:
-        if tools is None:
-            return self.tools
-        found = {}
-        for tool in tools:
-            name = tool if isinstance(tool, str) else getattr(tool, "name", None)
-            if name not in self.tools or not (isinstance(tool, str) or self.tools[name] is tool):
-                raise ConfigurationError(
-                    f"{tool!r} is not a tool of app {self.name!r}; declare it with @app.tool."
-                )
-            found[name] = self.tools[name]
-        return found
 
     @overload
     def tool(
@@ -141,7 +140,12 @@ class App:
         return declare if function is None else declare(function)
 
     def agent(
-        self, name: str, *, model: str | Model, tools: Iterable[AnyTool] = (), **options: Unpack[AgentOptions]
+        self,
+        name: str,
+        *,
+        model: str | Model,
+        tools: Iterable[AnyTool | MCPServer] = (),
+        **options: Unpack[AgentOptions],
     ) -> Agent:
         """`model` is `anthropic:NAME`, `openai:NAME` (Responses), `openai-chat:NAME`, or from `app.model`."""
         self._check_new("agent", name, self.agents)
@@ -150,8 +154,15 @@ class App:
                 f"Agent {name!r} has no option {min(unknown)!r}; a vendor's own go in extra=."
             )
         model_name, throttle = (model.name, model.throttle) if isinstance(model, Model) else (model, None)
+        own, servers = choosing.for_agent(self, tools)
         agent = Agent(
-            app=self, name=name, model=model_name, throttle=throttle, tools=self._own_tools(tools), **options
+            app=self,
+            name=name,
+            model=model_name,
+            throttle=throttle,
+            tools=own,
+            mcp_servers=servers,
+            **options,
         )
         self.agents[name] = agent
         return agent
@@ -195,6 +206,40 @@ class App:
         )
         return self.services[name]
 
+    def mcp(
+        self,
+        name: str,
+        /,
+        *,
+        command: Sequence[str | Path] | None = None,
+        env: OnWorker[Mapping[str, str]] | None = None,
+        url: OnWorker[str] | None = None,
+        headers: OnWorker[Mapping[str, str]] | None = None,
+        include: Sequence[str] | None = None,
+        trust_hints: bool = False,
+        overrides: Mapping[str, ToolOptions] | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> MCPServer:
+        """The tools of an MCP server, which each worker starts with `command` or reaches at `url`.
+
+        They are named NAME_TOOL, and are writes unless `effect` or `trust_hints` says otherwise. `options`
+        apply to every tool, and `overrides` to those that it names. Nothing connects until a worker starts.
+        """
+        self._check_new("MCP server", name, self.mcp_servers)
+        self.mcp_servers[name] = MCPServer(
+            app=self,
+            name=name,
+            command=command,
+            env=env,
+            url=url,
+            headers=headers,
+            include=include,
+            trust_hints=trust_hints,
+            overrides=overrides or {},
+            options=options,
+        )
+        return self.mcp_servers[name]
+
     def on_end(self, function: OnEnd) -> OnEnd:
         """Run `function(run)` on a worker, at least once, after a run ends in any way."""
         self.hooks.durable["on_end"].append(function)
@@ -218,7 +263,7 @@ class App:
     def around_call(self, function: Around) -> Around:
         """Wrap every attempt in a generator `function(call)` that yields once.
 
-        A `def` generator runs in the tool's own thread or task. An `async def` one runs in the attempt's task.
+        A `def` generator runs in the tool's own thread or task, an `async def` one in the attempt's task.
         """
         self.hooks.add_around(function)
         return function
@@ -228,11 +273,14 @@ class App:
     def schemas(
         self,
         format: Literal["anthropic", "openai", "openai-chat"],
-        tools: Iterable[AnyTool | str] | None = None,
+        tools: Iterable[Choice] | None = None,
     ) -> list[Any]:
-        """The definitions of all tools, or of these, for a request's `tools`."""
+        """The definitions of all tools, or of these, for a request's `tools`.
+
+        An MCP server's are those that `await server.tools()` last fetched.
+        """
         provider = get_provider(format)
-        return [provider.tool(tool.schema) for tool in self._own_tools(tools).values()]
+        return [provider.tool(tool.schema) for tool in Selection(self, tools).as_last_fetched().values()]
 
     async def execute(
         self,
@@ -243,7 +291,7 @@ class App:
         tenant: str | None = None,
         context: Mapping[str, Any] | None = None,
         priority: Priority = "normal",
-        tools: Iterable[AnyTool | str] | None = None,
+        tools: Iterable[Choice] | None = None,
         timeout: float | None = None,
     ) -> list[Any]:
         """Run the calls in a vendor's whole reply on the workers. Returns the messages that answer them.
@@ -252,7 +300,8 @@ class App:
         A tool with an unknown outcome is locked in `conversation`. Only `tools` may run, if they are given.
         """
         labels = {"conversation": conversation, "tenant": tenant, "context": context, "priority": priority}
-        return await own_loop.execute(self, reply, self._own_tools(tools), id, timeout, **labels)
+        chosen = await Selection(self, tools).fetch()
+        return await own_loop.execute(self, reply, chosen, id, timeout, **labels)
 
     # Finding what is stored. With `tenant`, another tenant's run, call or conversation is not found.
 
@@ -270,6 +319,14 @@ class App:
 
     def conversation(self, name: str, *, tenant: str | None = None) -> Conversation:
         return Conversation(self, name, tenant)
+
+    def batch(self, id: str) -> Batch:
+        return Batch(self, id)
+
+    async def batches(self, limit: int = 50, before: str | None = None) -> list[BatchRecord]:
+        """Batches, newest first. For the next page, pass the last one's id as `before`."""
+        after = None if before is None else check_label("batch id", before)
+        return await list_batches(self._store(), after, _page_size(limit))
 
     async def runs(
         self,

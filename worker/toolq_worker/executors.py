@@ -10,10 +10,11 @@ from toolq.queue.job import Job
 from toolq.redaction import redacted_traceback
 from toolq.store.claims import CallClaim, Outcome
 from toolq.store.jobs import JobStore
-from toolq.tools.tool import AnyTool, is_async
+from toolq.tools.tool import AnyTool
 from toolq_worker.attempt import Attempt, Workshop
 from toolq_worker.connectors.http import Connections
-from toolq_worker.invoking import Threads, close_async_orm_connections, uses_django
+from toolq_worker.connectors.mcp import MCPTools
+from toolq_worker.invoking import Threads
 
 
 class Executor(Protocol):
@@ -34,12 +35,17 @@ class InProcess:
     def __init__(self, app: App) -> None:
         self._app = app
         self.threads = Threads()
+        self._mcp = MCPTools(app)
 
     async def start(self, store: JobStore) -> None:
         loop = asyncio.get_running_loop()
         self._shop = Workshop(self._app, store, self.threads, Connections(store, self.threads), loop)
         for function in self._app.hooks.on_start:
             await self.threads.invoke(function)
+
+    async def find_tool(self, name: str) -> AnyTool | None:
+        """For a process that is handed jobs by name, and has no `Worker`."""
+        return self._app.tools.get(name) or await self._mcp.find(name, self._shop.store)
 
     def attempt(self, tool: AnyTool, job: Job, claim: CallClaim) -> Coroutine[Any, Any, Outcome]:
         return Attempt(self._shop, tool, job, claim).run()
@@ -49,8 +55,6 @@ class InProcess:
         failure = ""
         for function in self._app.hooks.durable[kind]:
             try:
-                if uses_django() and is_async(function):
-                    await close_async_orm_connections()
                 await self.threads.invoke(function, record)
             except (Exception, SystemExit) as error:
                 failure = f"it raised {type(error).__name__}"
@@ -63,5 +67,6 @@ class InProcess:
                 await self.threads.invoke(function)
             except Exception as error:
                 log.error("An on_stop hook raised", traceback=redacted_traceback(error))
+        await self._mcp.close()
         await self._shop.connections.close()
         self.threads.close()

@@ -12,6 +12,7 @@ from toolq.queue.job import Job, Stopped
 from toolq.queue.process import Offer, Process
 from toolq.store.claims import CallClaim, Outcome, Verdict
 from toolq.tools.tool import AnyTool
+from toolq_worker.connectors.mcp import MCPTools
 from toolq_worker.executors import Executor, InProcess
 
 DEFAULT_CONCURRENCY = 500
@@ -39,18 +40,27 @@ class Worker:
         self._app, self._queues = app, [check_name("queue", queue) for queue in dict.fromkeys(queues)]
         self._slots, self._thread_slots = Slots(concurrency), Slots(threads)
         self._executor = executor or InProcess(app)
+        self._mcp = MCPTools(app)
         self._overdue: set[asyncio.Task[None]] = set()
 
     async def start(self, process: Process) -> Offer:
         self._process, self._store = process, process.store
-        await self._executor.start(process.store)
+        try:
+            await self._mcp.discover(process.store, self._queues)
+            if not isinstance(self._executor, InProcess):
+                await self._mcp.close()  # the processes that run the calls make their own connections
+            await self._executor.start(process.store)
+        except BaseException:
+            await self._mcp.close()
+            raise
         app = self._app
-        tools = [tool for tool in app.tools.values() if tool.queue in self._queues]
+        tools = [tool for tool in (app.tools | self._mcp.tools).values() if tool.queue in self._queues]
         throttles = [service.throttle for service in app.services.values()]
         throttles += [throttle for tool in tools for throttle in tool.throttles]
         rules: dict[str, object] = {f"limit:tool:{tool.name}": None for tool in tools}
         rules |= {f"tool:{tool.name}": [throttle.name for throttle in tool.throttles] for tool in tools}
         rules |= {f"limit:{throttle.name}": throttle.rule for throttle in throttles}
+        rules |= self._mcp.rules
         hooks = {
             kind: bool(functions)
             for kind, functions in app.hooks.durable.items()
@@ -72,9 +82,10 @@ class Worker:
         for task in self._overdue:
             task.cancel()
         await self._executor.stop()
+        await self._mcp.close()
 
     async def handle(self, job: Job) -> None:
-        if tool := self._app.tools.get(job.name):
+        if tool := self._app.tools.get(job.name) or self._mcp.tools.get(job.name):
             await self._handle_call(job, tool)
         elif job.name.startswith("@") and self._app.hooks.durable.get(job.name[1:]):
             await self._handle_hook(job)

@@ -1,0 +1,1 @@
+"""The files of `toolq batch`: rows in, results out."""

@@ -1,0 +1,138 @@
+"""Sees a batch through at the terminal: its id, its progress, its results and its summary."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import shlex
+import stat
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TextIO, cast
+
+import typer
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from toolq import Agent, BatchRecord, BatchResult, InvalidInput, ToolqError, blocking
+from toolq.batch.runner import Runner
+from toolq.printable import printable
+from toolq_console.cli.exits import ExitCode
+from toolq_console.rows.report import Csv, JsonLines
+from toolq_console.rows.table import Table
+from toolq_console.terminal import err, note, out
+
+_REFRESH_SECONDS = 0.25
+_INTERRUPTED = 130
+_OUTCOMES = {
+    "ok": "ok",
+    "unknown": "with a call whose outcome is unknown (see `toolq calls`)",
+    "problems": "answered despite a failed call",
+    "failed": "failed (resume them with --retry-failed)",
+    "cancelled": "cancelled",
+    "not_started": "not started",
+}
+
+
+async def _latest_real_batch(agent: Agent) -> BatchRecord | None:
+    before = None
+    while page := await agent.app.batches(before=before):
+        for batch in page:
+            if batch.agent == agent.name and not batch.dry_run:
+                return batch
+        before = page[-1].id
+    return None
+
+
+def first_id(agent: Agent, file: Path, dry_run: bool, retry_failed: bool) -> str:
+    """An id may be left out only where there is nothing that the command could be meant to carry on."""
+    if retry_failed:
+        raise InvalidInput("--retry-failed needs the --id of the batch whose failures to rerun.")
+    name = printable(file.stem)[:100]
+    if dry_run:
+        name = f"{name}-dry-{secrets.token_hex(3)}"
+    elif earlier := blocking(_latest_real_batch(agent)):
+        raise InvalidInput(
+            f"Agent {agent.name!r} has run a batch before, so say which is meant: "
+            f"--id {shlex.quote(earlier.id)} carries that one on, and a new --id runs every row afresh."
+        )
+    note(f"This is batch {name!r}; pass that as --id to carry it on.")
+    return name
+
+
+@contextlib.contextmanager
+def destination(path: Path | None, source: Path) -> Iterator[TextIO]:
+    """Opened before any run starts, but not emptied until there is a result to put in it."""
+    if path is None:
+        yield cast(TextIO, out.file)
+        return
+    with contextlib.ExitStack() as exits:
+        try:
+            if path.exists() and path.samefile(source):
+                raise InvalidInput(f"The results would overwrite {source}; choose another --output.")
+            file = exits.enter_context(path.open("a", encoding="utf-8", newline=""))
+        except OSError as error:
+            raise InvalidInput(f"Cannot write {path}: {error.strerror}.") from None
+        yield file
+
+
+def _outcome(result: BatchResult) -> str:
+    if any(call.state != "failed" for call in result.problems):
+        return "unknown"
+    return "ok" if result.ok else "problems" if result.state == "succeeded" else result.state
+
+
+async def _show_progress(runner: Runner, progress: Progress, total: int) -> None:
+    """From the batch's record, since results that are out of order are not given yet."""
+    bar = progress.add_task("", total=total)
+    while True:
+        with contextlib.suppress(ToolqError):
+            batch = await runner.agent.app.batch(runner.id).record()
+            counts = f"{batch.failed:,} failed, {batch.tokens:,} tokens"
+            progress.update(bar, completed=min(batch.ended, total), description=counts)
+        await asyncio.sleep(_REFRESH_SECONDS)
+
+
+async def _collect(runner: Runner, table: Table, file: TextIO, is_csv: bool, replaces: bool) -> Counter[str]:
+    outcomes: Counter[str] = Counter()
+    report: Csv | JsonLines | None = None
+    rows = table.rows()
+    async with contextlib.aclosing(runner.results()) as results:
+        async for result in results:
+            if report is None:
+                if replaces and stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                    file.truncate(0)
+                report = Csv(file, table.columns) if is_csv else JsonLines(file)
+            report.write(next(rows), result)
+            outcomes[_outcome(result)] += 1
+    return outcomes
+
+
+def attend(runner: Runner, table: Table, file: TextIO, *, is_csv: bool, replaces: bool) -> None:
+    """Raises typer.Exit unless every row is ok."""
+    columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("{task.description}"))
+    # Results on the same terminal would tear the bar, and show the progress themselves.
+    is_hidden = not err.is_terminal or file.isatty()
+
+    async def run(progress: Progress) -> tuple[Counter[str], BatchRecord]:
+        showing = None if is_hidden else asyncio.create_task(_show_progress(runner, progress, len(table)))
+        try:
+            outcomes = await _collect(runner, table, file, is_csv, replaces)
+        finally:
+            if showing:
+                showing.cancel()
+        return outcomes, await runner.agent.app.batch(runner.id).record()
+
+    try:
+        with Progress(*columns, console=err, disable=is_hidden, transient=True) as progress:
+            outcomes, batch = blocking(run(progress))
+    except KeyboardInterrupt:
+        note(f"Stopped. Run it again with --id {shlex.quote(runner.id)} to carry on; nothing is repeated.")
+        raise typer.Exit(_INTERRUPTED) from None
+    counts = ", ".join(f"{outcomes[name]:,} {words}" for name, words in _OUTCOMES.items() if outcomes[name])
+    budget = f" of a budget of {batch.max_total_tokens:,}" if batch.max_total_tokens else ""
+    kind = "Dry run" if batch.dry_run else "Batch"
+    is_ok = outcomes["ok"] == len(table)
+    note(f"{kind} {batch.id!r}: {counts}; {batch.tokens:,} tokens{budget}.", "green" if is_ok else "red")
+    if not is_ok:
+        raise typer.Exit(ExitCode.FAILED)

@@ -1,0 +1,87 @@
+"""A file's rows, checked whole and copied aside, so that later edits to the file change nothing."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from toolq import BatchItem, InvalidInput
+from toolq_console.rows.formats import Row, read_json, read_rows
+from toolq_console.rows.template import Template, column_key
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else "" if value is None else orjson.dumps(value).decode()
+
+
+class Table:
+    """Iterates as a batch's items. `scratch` is a file of its own to write."""
+
+    def __init__(self, scratch: Path, template: Template, id_column: str | None, tenant: str | None) -> None:
+        self.id_column = id_column and column_key(id_column)
+        self.columns: dict[str, None] = {}
+        self._scratch, self._template, self._tenant = scratch, template, tenant
+        self._needed = list(dict.fromkeys(filter(None, [*template.fields, self.id_column])))
+        self._length = 0
+
+    def load(self, path: Path, encoding: str) -> None:
+        try:
+            with path.open(encoding=encoding) as lines, self._scratch.open("wb") as copy:
+                for number, row in read_rows(lines, self._needed):
+                    self._check(number, row)
+                    copy.write(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE))
+                    self.columns |= dict.fromkeys(row)
+                    self._length += 1
+            if not self._length:
+                raise InvalidInput("it has no rows.")
+        except InvalidInput as error:
+            raise InvalidInput(f"Cannot use {path}: {error}") from None
+        except UnicodeError:
+            raise InvalidInput(
+                f"{path} is not {encoding.removesuffix('-sig').upper()} text; save it as CSV in UTF-8, "
+                "or name its encoding, as in --encoding cp1252 or --encoding utf-16."
+            ) from None
+        except LookupError:
+            raise InvalidInput(f"There is no text encoding {encoding!r}; try cp1252 or utf-16.") from None
+        except OSError as error:
+            raise InvalidInput(f"Cannot read {path}: {error.strerror}.") from None
+
+    def _values(self, row: Row) -> dict[str, str]:
+        values = {}
+        for name in self._needed:
+            keys = [name] if name in row else [key for key in row if column_key(key) == name]
+            if len(keys) != 1:
+                raise InvalidInput(f"has {'more than one' if keys else 'no'} key {name!r}")
+            values[name] = as_text(row[keys[0]])
+        return values
+
+    def _check(self, number: int, row: Row) -> None:
+        try:
+            values = self._values(row)
+            for names in filter(None, [self._template.fields, self.id_column and [self.id_column]]):
+                if not any(values[name].strip() for name in names):
+                    raise InvalidInput(f"has no value for {' or '.join(names)}")
+        except InvalidInput as error:
+            raise InvalidInput(f"line {number} {error}; correct the line or remove it.") from None
+
+    def _lines(self) -> Iterator[str]:
+        with self._scratch.open(encoding="utf-8", newline="\n") as lines:
+            yield from lines
+
+    def rows(self) -> Iterator[Row]:
+        return map(read_json, self._lines())
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[BatchItem]:
+        for line in self._lines():
+            values = self._values(read_json(line))
+            yield BatchItem(
+                self._template.fill(values),
+                id=values[self.id_column].strip() if self.id_column else None,
+                context=json.loads(line),
+                tenant=self._tenant,
+            )

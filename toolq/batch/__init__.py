@@ -1,0 +1,1 @@
+"""Runs an agent over many items: `runner` is the way in."""

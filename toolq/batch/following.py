@@ -1,0 +1,97 @@
+"""Follows a batch's runs to their results."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar, cast
+
+from toolq.batch.items import BatchResult, ItemState
+from toolq.errors import NotFound, Unavailable
+from toolq.logs import log
+from toolq.store.batches import BatchStore
+from toolq.store.records import RunRecord, read_answer
+
+if TYPE_CHECKING:
+    from toolq.app import App
+
+T = TypeVar("T")
+
+# These take hours or days and load nothing meanwhile, so such a run gives up its place.
+_OUTSIDE_WAITS = ("approval", "operator", "webhook", "poll")
+_LOOKS_PER_LEASE = 10
+
+
+@dataclass(frozen=True, slots=True)
+class SetAside:
+    """An item whose run waits for something outside. It is taken up when its result is next in order."""
+
+    id: str
+    run_id: str
+
+
+class Follower:
+    def __init__(self, app: "App", batch: str) -> None:
+        self._app, self._batch = app, batch
+        self._interval = app.settings.lease_seconds / _LOOKS_PER_LEASE
+        self._last_warning = ""
+
+    def _warn(self, sentence: str) -> None:
+        """Once, and not once for each run in flight."""
+        if sentence != self._last_warning:
+            self._last_warning = sentence
+            log.warning(sentence, batch=self._batch)
+
+    async def patiently(self, request: Callable[[], Awaitable[T]]) -> T:
+        """A batch that has begun outlasts an outage of Redis."""
+        while True:
+            try:
+                return await request()
+            except Unavailable as error:
+                self._warn(f"The batch waits for Redis. {error}")
+                await asyncio.sleep(self._interval)
+
+    async def _look(self, run_id: str) -> RunRecord:
+        """The run's record once it has ended, or else after an interval."""
+        store = self._app._store()
+        with store.watch(run_id) as watch:
+            snapshot = await store.await_end(run_id)
+            if not (snapshot and RunRecord.read(snapshot).ended_at):
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(self._interval):
+                        await watch.next()
+        return await store.run(run_id)
+
+    async def _output(self, run_id: str) -> str | None:
+        """As the model wrote it: the record's has been through floats."""
+        return read_answer((await self._app._store().await_end(run_id)).split(b"\n")[2])[1]
+
+    async def follow(self, id: str, run_id: str, *, may_set_aside: bool) -> BatchResult | SetAside:
+        """The result's `output` is still JSON text, as the agent's type may not survive the spool."""
+        reported = None
+        try:
+            while not (run := await self.patiently(lambda: self._look(run_id))).ended_at:
+                if run.stalled:
+                    self._warn(run.stalled)
+                elif run.waiting and run.waiting.reason in _OUTSIDE_WAITS:
+                    if may_set_aside:
+                        return SetAside(id, run_id)
+                    if reported != (reported := run.waiting.call_id):
+                        log.info(
+                            "The batch's next result waits for a call",
+                            call=reported,
+                            waiting_for=run.waiting.reason,
+                        )
+            calls = await self.patiently(self._app.run(run_id).calls)
+            output = None if run.output is None else await self.patiently(lambda: self._output(run_id))
+        except NotFound:
+            return await self._expired(id, run_id)
+        error = run.error or (run.reason and f"It was {run.reason}.")
+        return BatchResult(id, cast(ItemState, run.state.value), error, run.text, output, run, calls)
+
+    async def _expired(self, id: str, run_id: str) -> BatchResult:
+        _, (entry,) = await self.patiently(
+            lambda: BatchStore(self._app._store(), self._batch).entries([run_id])
+        )
+        state = entry.state.value if entry and entry.state in ("succeeded", "cancelled") else "failed"
+        return BatchResult(id, cast(ItemState, state), "Its run has expired, and is not started again.")

@@ -1,0 +1,51 @@
+"""What goes into a batch, and what comes out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from toolq.store.records import CallRecord, CallState, RunRecord
+
+if TYPE_CHECKING:
+    from toolq.agent import Prompt
+
+ItemState = Literal["succeeded", "failed", "cancelled", "not_started"]
+
+
+@dataclass(frozen=True, slots=True)
+class BatchItem:
+    """With an `id`, an item is recognised wherever it stands. Without, it is known by its position."""
+
+    prompt: "Prompt"
+    _: KW_ONLY
+    id: str | int | None = None
+    context: Mapping[str, Any] | None = None
+    tenant: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class BatchResult:
+    id: str
+    state: ItemState
+    error: str | None = None  # why it did not succeed, or why there is no `run`
+    text: str = ""
+    output: Any = None  # an instance of the agent's `output` type, or None
+    run: RunRecord | None = None  # None if it has not started, or has expired
+    calls: Sequence[CallRecord] = ()
+
+    @property
+    def problems(self) -> list[CallRecord]:
+        """Calls whose outcome is unknown, and failed ones whose tool did not succeed in a later turn."""
+        last_success = {call.tool: call.turn for call in self.calls if call.state is CallState.SUCCEEDED}
+        settled = (CallState.SUCCEEDED, CallState.DENIED, CallState.CANCELLED)
+        return [
+            call
+            for call in self.calls
+            if call.state not in settled
+            and not (call.state is CallState.FAILED and last_success.get(call.tool, 0) > call.turn)
+        ]
+
+    @property
+    def ok(self) -> bool:
+        """A model answers even when its tools have failed, so this asks for more than `state` does."""
+        return self.state == "succeeded" and not self.problems

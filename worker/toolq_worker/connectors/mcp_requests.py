@@ -1,0 +1,144 @@
+"""What a worker asks of an MCP server, and what the answers mean for a call."""
+
+import base64
+import contextlib
+import json
+from typing import Any
+
+import httpx2
+import orjson
+from mcp import types
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+
+from toolq import ConfigurationError, Document, Image, Retry, Text, ToolError, Unavailable
+from toolq.content import DOCUMENT_TYPES, IMAGE_TYPES, Block
+from toolq.redaction import hide, redact
+from toolq.tools.call import current_call
+from toolq_worker.connectors.mcp_session import Answers, Connection, Session, answers
+
+_MOST_PAGES = 1000
+_REJECTIONS = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
+_PASSING_STATUSES = (401, 408, 429)  # after a 401 the headers are read again
+
+
+class MCPServerError(Exception):
+    """The server may have acted. The model reads this class's name, and the operator its message."""
+
+
+def _listed(tool: types.Tool) -> dict[str, Any]:
+    hints = tool.annotations or types.ToolAnnotations()
+    return {
+        "name": tool.name,
+        "description": tool.description or tool.title or "",
+        "schema": tool.input_schema,
+        "read_only": hints.read_only_hint is True,
+        "idempotent": hints.idempotent_hint is True,
+    }
+
+
+async def list_tools(session: Session) -> bytes:
+    """The listing that `MCPServer` makes tools of."""
+    connection, name = session.connection(), session.server.name
+    listed: list[dict[str, Any]] = []
+    cursor = None
+    async with connection.client() as client:
+        for _ in range(_MOST_PAGES):
+            try:
+                page = await client.list_tools(cursor=cursor)
+            except (MCPError, ValueError) as error:
+                cause = redact(str(error), connection.secrets)[:200]
+                raise Unavailable(f"MCP server {name!r} did not list its tools ({cause}).") from None
+            listed += map(_listed, page.tools)
+            if not (cursor := page.next_cursor):
+                return hide(json.dumps(listed), connection.secrets).encode()
+    raise Unavailable(f"MCP server {name!r} has not finished listing its tools after {_MOST_PAGES:,} pages.")
+
+
+def _file(data: str, media_type: str | None) -> Block:
+    with contextlib.suppress(ValueError):  # the tool has run, so a bad part must not fail the call
+        if media_type in IMAGE_TYPES:
+            return Image(base64.b64decode(data), media_type)
+        if media_type in DOCUMENT_TYPES:
+            return Document(base64.b64decode(data), media_type)
+    return Text(f"[Content of the type {media_type or 'unknown'}, which cannot be shown.]")
+
+
+def _block(part: types.ContentBlock) -> Block:
+    content = part.resource if isinstance(part, types.EmbeddedResource) else part
+    if isinstance(content, types.TextContent | types.TextResourceContents):
+        return Text(content.text)
+    if isinstance(content, types.ResourceLink):
+        return Text(f"{content.name}: {content.uri}")
+    return _file(
+        content.blob if isinstance(content, types.BlobResourceContents) else content.data, content.mime_type
+    )
+
+
+def _repeats(texts: list[str], structured: Any) -> bool:
+    """Whether the text only spells out the structured content, as the protocol asks of servers."""
+    with contextlib.suppress(ValueError):
+        return not texts or [orjson.loads(text) for text in texts] == [structured]
+    return False
+
+
+def _read(result: types.CallToolResult, secrets: list[str]) -> Any:
+    blocks = [Text(hide(b.text, secrets)) if isinstance(b, Text) else b for b in map(_block, result.content)]
+    texts = [block.text for block in blocks if isinstance(block, Text)]
+    structured = result.structured_content
+    data = None if structured is None else hide(json.dumps(structured, ensure_ascii=False), secrets)
+    if result.is_error:
+        raise ToolError("\n".join(texts) or data or "")
+    has_files = len(texts) < len(blocks)
+    if data is not None:
+        with contextlib.suppress(ValueError):  # hiding a secret that is a number breaks the JSON
+            structured = json.loads(data)
+            if not has_files and _repeats(texts, structured):
+                return structured
+        # The official package wraps a value that is no object, and gives it as the content too.
+        if not (isinstance(structured, dict) and structured.keys() == {"result"} and blocks):
+            blocks += [] if texts and _repeats(texts, structured) else [Text(data)]
+    return blocks if has_files else "\n".join(block.text for block in blocks if isinstance(block, Text))
+
+
+def _meaning(error: MCPError, seen: Answers, connection: Connection) -> Exception:
+    """Only what proves that the server did nothing may be retried, or reported as a plain failure."""
+    message = redact(error.message, connection.secrets)
+    # With a status seen, the connection that failed was one made to resume the answer.
+    if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout) and not seen.statuses:
+        connection.retire()
+        return Retry("the MCP server could not be reached")
+    if seen.statuses and all(400 <= status < 500 for status in seen.statuses):
+        status = seen.statuses[-1]
+        if isinstance(error, SessionNotFoundError) or status == 401:
+            connection.retire()
+        if isinstance(error, SessionNotFoundError) or status in _PASSING_STATUSES:
+            return Retry(f"the MCP server answered {status}", after=seen.retry_after)
+        return ToolError(f"The MCP server refused this call ({status}): {message}")
+    if isinstance(error, ConnectionClosedError):
+        return ConnectionClosedError(error.code, message)
+    if error.code in _REJECTIONS:
+        return ToolError(f"The MCP server refused this call: {message}")
+    return MCPServerError(f"{error.code}: {message}")
+
+
+async def call_tool(session: Session, name: str, arguments: dict[str, Any]) -> Any:
+    call, connection = current_call.get(), session.connection()
+
+    async def on_progress(progress: float, total: float | None, message: str | None) -> None:
+        call.progress(hide(message or "", connection.secrets), progress / total if total else None)
+
+    async with contextlib.AsyncExitStack() as exits:
+        try:
+            client = await exits.enter_async_context(connection.client())
+        except (ConfigurationError, Unavailable) as error:
+            call.log.warning(str(error))
+            raise Retry("the MCP server could not be reached") from None
+        if connection.is_retired:
+            raise Retry("the MCP server has closed the connection")
+        answers.set(seen := Answers())
+        try:
+            meta: Any = {"toolq/call-id": call.id}
+            result = await client.call_tool(name, arguments, progress_callback=on_progress, meta=meta)
+        except MCPError as error:
+            raise _meaning(error, seen, connection) from None
+    return _read(result, connection.secrets)
