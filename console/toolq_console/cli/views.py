@@ -9,7 +9,7 @@ from toolq import CallRecord, CallState, Event, RunRecord, RunState
 from toolq.store.notices import describe_stall
 from toolq.store.status import LimitStatus, Status
 from toolq_console.cli import wording
-from toolq_console.cli.timeline import print_timeline
+from toolq_console.cli.waterfall import print_waterfall
 from toolq_console.terminal import note, out, text
 from toolq_console.terminal import print_json as print_json
 
@@ -82,7 +82,7 @@ def print_run(run: RunRecord, calls: Sequence[CallRecord], events: Sequence[Even
         _print_field("to resume", wording.command("retry", target, run.id))
     _print_field("answer", run.text if run.output is None else wording.value(run.output))
     out.print()
-    print_timeline(out, events, calls)
+    print_waterfall(out, run, events, calls)
     for call in calls:
         if call.state in (CallState.FAILED, CallState.DENIED):
             _print_line("  ", wording.invocation(call), " ", text(wording.value(call.result), "red"))

@@ -30,6 +30,7 @@ _WAITS = {
     "retry": "its next attempt",
     "key": "another call with the same key",
     "earlier_call": "an earlier call",
+    "limit": "a limit",
     "rate": "a rate limit",
     "concurrency": "a concurrency limit",
     "breaker": "a circuit breaker to close",

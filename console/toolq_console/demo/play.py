@@ -14,7 +14,7 @@ from toolq import Agent, App, Unavailable, blocking, logs
 from toolq_console.cli import session
 from toolq_console.cli.child import Child
 from toolq_console.cli.narrator import Narrator
-from toolq_console.cli.timeline import print_timeline
+from toolq_console.cli.waterfall import print_waterfall
 from toolq_console.demo.script import respond
 from toolq_console.loading import load_app
 from toolq_console.terminal import out, text
@@ -108,4 +108,5 @@ def _ask(agent: Agent, prompt: str, conversation: str, nicknames: Mapping[str, s
     Narrator(agent.app, _TARGET, out, nicknames=nicknames).follow(run, _PATIENCE_SECONDS)
     blocking(run.result())  # raises unless it succeeded
     out.print()
-    print_timeline(out, list(blocking(run.events())), blocking(run.calls()), nicknames)
+    events = list(blocking(run.events()))
+    print_waterfall(out, blocking(run.record()), events, blocking(run.calls()), nicknames)

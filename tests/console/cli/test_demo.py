@@ -28,7 +28,7 @@ async def test_the_demo_plays_on_two_workers_and_leaves_nothing(tmp_path):
         assert (await demo.exit_code(), demo.err) == (0, "")
         assert "(scripted) Order ORD-1042 is out for delivery: Pad Thai and Thai Iced Tea, 18.50" in demo.out
         assert "refunded 4.50 of order ORD-1042" in demo.out
-        bars = re.findall(r"get_weather\S+ +([·█]+) .* (worker \d)", demo.out)
+        bars = re.findall(r"get_weather\S+ +([·░█]+) .* (worker \d)", demo.out)
     assert (len(bars), {worker for _, worker in bars}) == (3, {"worker 1", "worker 2"})
     assert ("█",) * 3 in zip(*(bar for bar, _ in bars), strict=True)
     assert (survivors(family), list(tmp_path.iterdir())) == ([], [])

@@ -56,7 +56,7 @@ async def test_an_approval_from_the_inbox_to_the_end(cli, start, sent):
     followed = cli("follow", "r1")
     assert (followed.code, followed.out.splitlines()[-1], sent) == (0, "Done.", [address])
     assert re.search(
-        r"approved by ana\n.*█.* worker 1\n.*worker 1 is \S*worker-", cli("show", "r1").out, re.S
+        r"worker 1\n +waited .* approved by ana\n.*worker 1 is \S*worker-", cli("show", "r1").out, re.S
     )
     assert "Nothing changed" in cli("approve", "r1:1:0").out
     assert cli("deny", "r1:1:0").is_one_sentence(4, "succeeded")

@@ -1,12 +1,16 @@
 """`toolq run` and `toolq call` against a fleet."""
 
+import re
+import sys
 from decimal import Decimal
 
 import pytest
 from pydantic import BaseModel
 
+from tests.support import mcp_server
 from tests.support.waiting import until
 from toolq import Call, ToolError
+from toolq.output import ANSWER_TOOL
 from toolq.queue.process import Process
 from toolq.sync import LoopThread, wait_on
 from toolq_orchestrator import Orchestrator
@@ -78,8 +82,6 @@ async def test_a_dry_run_executes_no_write(cli, start, paid):
 
 
 async def test_a_typed_answer_is_printed_as_json(cli, start):
-    from toolq.output import ANSWER_TOOL
-
     class Verdict(BaseModel):
         ok: bool
 
@@ -144,6 +146,7 @@ async def test_a_call_by_hand_keeps_its_digits_and_runs_once(cli, start, paid):
         ended = cli("call", "pay", '{"amount": "4.50"}', "--id", "c1", "--context", '{"u": 7}')
         assert (ended.code, ended.json) == (0, {"paid": "4.50", "u": 7})
     assert paid == [Decimal("4.50")]
+    assert re.search(r"pay\(.*█", cli("show", "c1").out)
 
 
 @pytest.mark.parametrize(
@@ -163,3 +166,10 @@ async def test_a_call_by_hand_needs_approval_too(cli, app, start, paid):
     cli("deny", "c1:1:0")
     ended = cli("call", "pay", '{"amount": 500}', "--id", "c1", "--json")
     assert (ended.code, ended.json["state"], paid) == (1, "denied", [])
+
+
+async def test_an_mcp_servers_tools_are_listed_and_called(cli, app, start, tmp_path):
+    app.mcp("crm", command=[sys.executable, mcp_server.__file__, str(tmp_path / "journal")], include=["tag"])
+    start()
+    [tool] = cli("tools", "--json").json
+    assert cli("call", tool["name"], '{"id": "7", "label": "vip"}').out.count("7: vip") == 1
