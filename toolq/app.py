@@ -1,7 +1,9 @@
 """The app: everything that is declared, and the way in to what is stored."""
 
 import asyncio
+import contextlib
 import ssl
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,6 +62,7 @@ class App:
         self._overrides = settings
         self._settings: Settings | None = None
         self._stores: dict[asyncio.AbstractEventLoop, ClientStore] = {}
+        weakref.finalize(self, _abandon, self._stores).atexit = False
 
     def __repr__(self) -> str:
         return f"App({self.name!r})"
@@ -364,6 +367,13 @@ class App:
     async def stats(self, minutes: int = 0) -> Stats:
         """Counts of ended calls and runs: in all, and in each of the last `minutes` (60 at most)."""
         return await self._store().stats(min(max(minutes, 0), 60))
+
+
+def _abandon(stores: dict[asyncio.AbstractEventLoop, ClientStore]) -> None:
+    """A loop may outlive its app, as the one behind `blocking` does."""
+    for loop, store in list(stores.items()):
+        with contextlib.suppress(RuntimeError):  # that loop is closed
+            loop.call_soon_threadsafe(store.abandon)
 
 
 def _page_size(limit: int) -> int:

@@ -13,7 +13,7 @@ class Format(StrEnum):
 
 
 def batch(
-    target: Annotated[str, Argument(metavar="MODULE:app", help="The app, such as examples.shop:app.")],
+    target: Annotated[str, Argument(metavar="MODULE:app", help="The app, such as examples.batch.app:app.")],
     file: Annotated[Path, Argument(metavar="FILE", help="CSV with a header, or JSON Lines.")],
     prompt: Annotated[str, Option(metavar="TEXT", help='Such as "Check invoice {invoice_id}".')],
     id: Annotated[
@@ -38,6 +38,9 @@ def batch(
         int | None, Option(min=1, metavar="N", help="Start no row once the batch has used this many.")
     ] = None,
     concurrency: Annotated[int, Option(min=1, metavar="N", help="Runs in flight.")] = 100,
+    all_rows: Annotated[
+        bool, Option("--all-rows", help="Also run rows that look like totals or leave a prompt field empty.")
+    ] = False,
     encoding: Annotated[str, Option(metavar="NAME", help="Of FILE.", show_default="UTF-8")] = "utf-8-sig",
 ) -> None:
     """Run an agent on every row of a CSV or JSON Lines file.
@@ -59,7 +62,7 @@ def batch(
     with session.client(target) as app, tempfile.TemporaryDirectory(prefix="toolq-") as scratch:
         chosen = attending.choose_agent(app, agent)
         table = Table(Path(scratch, "rows"), Template(prompt), id_column, tenant)
-        table.load(file, encoding)
+        table.load(file, encoding, all_rows=all_rows)
         with attendance.destination(output, file) as results, somewhere_to_run(app, chosen):
             runner = Runner(
                 agent=chosen,

@@ -1,4 +1,4 @@
-"""A real MCP server, built with the official package. As a script it serves stdio, or HTTP on a given port."""
+"""A real MCP server, built with the official package. As a script it serves stdio, or HTTP on a port."""
 
 import asyncio
 import os

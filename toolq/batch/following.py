@@ -36,6 +36,10 @@ class Follower:
         self._interval = app.settings.lease_seconds / _LOOKS_PER_LEASE
         self._last_warning = ""
 
+    @property
+    def store(self) -> BatchStore:
+        return BatchStore(self._app._store(), self._batch)
+
     def _warn(self, sentence: str) -> None:
         """Once, and not once for each run in flight."""
         if sentence != self._last_warning:
@@ -68,20 +72,17 @@ class Follower:
 
     async def follow(self, id: str, run_id: str, *, may_set_aside: bool) -> BatchResult | SetAside:
         """The result's `output` is still JSON text, as the agent's type may not survive the spool."""
-        reported = None
         try:
             while not (run := await self.patiently(lambda: self._look(run_id))).ended_at:
                 if run.stalled:
                     self._warn(run.stalled)
                 elif run.waiting and run.waiting.reason in _OUTSIDE_WAITS:
                     if may_set_aside:
+                        await self.patiently(lambda: self.store.count_tokens(run_id))
                         return SetAside(id, run_id)
-                    if reported != (reported := run.waiting.call_id):
-                        log.info(
-                            "The batch's next result waits for a call",
-                            call=reported,
-                            waiting_for=run.waiting.reason,
-                        )
+                    self._warn(
+                        f"The next result waits for call {run.waiting.call_id} ({run.waiting.reason})."
+                    )
             calls = await self.patiently(self._app.run(run_id).calls)
             output = None if run.output is None else await self.patiently(lambda: self._output(run_id))
         except NotFound:
@@ -90,8 +91,6 @@ class Follower:
         return BatchResult(id, cast(ItemState, run.state.value), error, run.text, output, run, calls)
 
     async def _expired(self, id: str, run_id: str) -> BatchResult:
-        _, (entry,) = await self.patiently(
-            lambda: BatchStore(self._app._store(), self._batch).entries([run_id])
-        )
+        _, (entry,) = await self.patiently(lambda: self.store.entries([run_id]))
         state = entry.state.value if entry and entry.state in ("succeeded", "cancelled") else "failed"
         return BatchResult(id, cast(ItemState, state), "Its run has expired, and is not started again.")

@@ -35,15 +35,15 @@ class BatchResult:
 
     @property
     def problems(self) -> list[CallRecord]:
-        """Calls whose outcome is unknown, and failed ones whose tool did not succeed in a later turn."""
+        """Unknown calls, and failed or denied ones whose tool did not succeed in a later turn."""
         last_success = {call.tool: call.turn for call in self.calls if call.state is CallState.SUCCEEDED}
-        settled = (CallState.SUCCEEDED, CallState.DENIED, CallState.CANCELLED)
-        return [
-            call
-            for call in self.calls
-            if call.state not in settled
-            and not (call.state is CallState.FAILED and last_success.get(call.tool, 0) > call.turn)
-        ]
+
+        def is_problem(call: CallRecord) -> bool:
+            if call.state in (CallState.FAILED, CallState.DENIED):
+                return last_success.get(call.tool, 0) <= call.turn
+            return call.state not in (CallState.SUCCEEDED, CallState.CANCELLED)
+
+        return list(filter(is_problem, self.calls))
 
     @property
     def ok(self) -> bool:

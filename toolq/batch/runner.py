@@ -46,16 +46,19 @@ class Runner:
         for name, value in (("concurrency", self.concurrency), ("token budget", budget)):
             if not (isinstance(value, int) and 0 < value < 10**13):
                 raise InvalidInput(f"A batch's {name} must be a positive whole number, not {value!r}.")
+        self._follower = Follower(self.agent.app, self.id)
         self._tasks: set[asyncio.Task[None]] = set()
         self._finished = asyncio.Event()  # a result has been spooled, or the feeding has ended
         self._freed = asyncio.Event()
         self._last = math.inf  # the position of the last result to give
         self._error: Exception | None = None  # to raise after that one
 
+    @property
+    def _store(self) -> BatchStore:
+        return self._follower.store
+
     async def results(self) -> AsyncGenerator[BatchResult, None]:
-        app = self.agent.app
         await self.agent._fetch_tools()
-        self._store, self._follower = BatchStore(app._store(), self.id), Follower(app, self.id)
         if self.retry_failed:
             await self._store.record()  # a mistyped id must not make a batch
         with contextlib.closing(Spool()) as self._spool:
@@ -126,9 +129,10 @@ class Runner:
         batch = self._batch
         if batch.max_total_tokens is None or self._is_spent():
             return self.concurrency
-        if not (batch.succeeded and batch.tokens):
+        counted = max(batch.succeeded, batch.started - batch.failed - batch.cancelled - len(self._tasks))
+        if not (counted and batch.tokens):
             return min(self.concurrency, _FIRST_UNDER_A_BUDGET)
-        affordable = (batch.max_total_tokens - batch.tokens) * batch.succeeded / batch.tokens
+        affordable = (batch.max_total_tokens - batch.tokens) * counted / batch.tokens
         return min(self.concurrency, math.ceil(affordable))
 
     def _is_spent(self) -> bool:

@@ -33,7 +33,7 @@ class BatchRecord:
     succeeded: int
     failed: int
     cancelled: int
-    tokens: int  # of the runs that have ended
+    tokens: int  # counted when a run ends, or begins a long wait
     max_total_tokens: int | None
     dry_run: bool
     created_at: datetime
@@ -92,6 +92,9 @@ class BatchStore:
 
     async def set_total(self, total: int) -> None:
         await self._store.send("set_batch_total", self._id, total)
+
+    async def count_tokens(self, run_id: str) -> None:
+        await self._store.send("count_batch_tokens", run_id)
 
     async def entries(self, run_ids: Sequence[str]) -> tuple[BatchRecord, list[LedgerEntry | None]]:
         reply = await self._store.link.send(*operation("get_batch_entries", [run_ids], self._id))

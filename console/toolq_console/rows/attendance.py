@@ -27,7 +27,7 @@ _INTERRUPTED = 130
 _OUTCOMES = {
     "ok": "ok",
     "unknown": "with a call whose outcome is unknown (see `toolq calls`)",
-    "problems": "answered despite a failed call",
+    "problems": "answered despite a failed or denied call",
     "failed": "failed (resume them with --retry-failed)",
     "cancelled": "cancelled",
     "not_started": "not started",
@@ -77,7 +77,7 @@ def destination(path: Path | None, source: Path) -> Iterator[TextIO]:
 
 
 def _outcome(result: BatchResult) -> str:
-    if any(call.state != "failed" for call in result.problems):
+    if any(call.state not in ("failed", "denied") for call in result.problems):
         return "unknown"
     return "ok" if result.ok else "problems" if result.state == "succeeded" else result.state
 

@@ -20,15 +20,15 @@ _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 100
 
 
-def read_rows(lines: Iterable[str], needed: Sequence[str]) -> Iterator[tuple[int, Row]]:
+def read_rows(lines: Iterable[str], needed: Sequence[str], suffix: str) -> Iterator[tuple[int, Row]]:
     """`needed` are the columns that must be there, which is how a header is told from a title."""
     lines = iter(lines)
     head = list(islice(lines, _HEADER_WITHIN_LINES))
     first = next((line.strip() for line in head if line.strip()), "")
-    if first.startswith("{"):
-        return _read_json_lines(chain(head, lines))
     if first == "[" or first.replace(" ", "").startswith("[{"):
         raise InvalidInput("it is a JSON array; write one object a line, as `jq -c '.[]'` does.")
+    if first.startswith("{") or suffix.lower() in (".jsonl", ".ndjson", ".json"):
+        return _read_json_lines(chain(head, lines))
     return _read_csv(chain(head, lines), _find_header(head, needed)) if first else iter(())
 
 

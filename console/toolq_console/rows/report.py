@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 import orjson
 
-from toolq import BatchResult, CallRecord
+from toolq import BatchResult, CallRecord, ToolqError
 from toolq.printable import printable
 from toolq_console.rows.formats import Row
 from toolq_console.rows.table import as_text
@@ -46,22 +46,31 @@ def _cell(text: str) -> str:
     return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
 
 
-class JsonLines:
+class _Report:
     def __init__(self, file: TextIO) -> None:
         self._file, self._is_terminal = file, file.isatty()
 
+    def _emit(self, line: str) -> None:
+        shown = printable(line, multiline=True) if self._is_terminal else line
+        try:
+            self._file.write(shown.encode(errors="backslashreplace").decode())  # a model's lone surrogate
+            self._file.flush()
+        except (OSError, UnicodeError) as error:
+            raise ToolqError(f"Cannot write the results ({error}); the same --id gives them again.") from None
+
+
+class JsonLines(_Report):
     def write(self, row: Row, result: BatchResult) -> None:
         rest = as_json(_fields(result))
-        line = f'{{"id": {json.dumps(result.id)}, "row": {orjson.dumps(row).decode()}, {rest[1:]}'
-        print(printable(line) if self._is_terminal else line, file=self._file, flush=True)
+        self._emit(f'{{"id": {json.dumps(result.id)}, "row": {orjson.dumps(row).decode()}, {rest[1:]}\n')
 
 
-class Csv:
+class Csv(_Report):
     """The row's columns, then the result's."""
 
     def __init__(self, file: TextIO, columns: Iterable[str]) -> None:
-        self._file, self._is_terminal, self._columns = file, file.isatty(), list(columns)
-        prefix = "result_"
+        super().__init__(file)
+        self._columns, prefix = list(columns), "result_"
         while any(f"{prefix}{field}" in self._columns for field in _FIELDS):  # an earlier batch's results
             prefix = f"new_{prefix}"
         self._write([*self._columns, *(f"{prefix}{field}" for field in _FIELDS)])
@@ -69,13 +78,7 @@ class Csv:
     def _write(self, cells: Iterable[str]) -> None:
         line = io.StringIO()
         csv.writer(line).writerow(map(_cell, cells))
-        text = line.getvalue()
-        print(
-            printable(text, multiline=True) if self._is_terminal else text,
-            end="",
-            file=self._file,
-            flush=True,
-        )
+        self._emit(line.getvalue())
 
     def write(self, row: Row, result: BatchResult) -> None:
         outcome = (

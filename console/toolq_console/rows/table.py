@@ -1,6 +1,7 @@
 """A file's rows, checked whole and copied aside, so that later edits to the file change nothing."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ import orjson
 from toolq import BatchItem, InvalidInput
 from toolq_console.rows.formats import Row, read_json, read_rows
 from toolq_console.rows.template import Template, column_key
+
+_TOTALS = re.compile(r"((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt):?", re.IGNORECASE)
 
 
 def as_text(value: Any) -> str:
@@ -26,11 +29,11 @@ class Table:
         self._needed = list(dict.fromkeys(filter(None, [*template.fields, self.id_column])))
         self._length = 0
 
-    def load(self, path: Path, encoding: str) -> None:
+    def load(self, path: Path, encoding: str, *, all_rows: bool = False) -> None:
         try:
             with path.open(encoding=encoding) as lines, self._scratch.open("wb") as copy:
-                for number, row in read_rows(lines, self._needed):
-                    self._check(number, row)
+                for number, row in read_rows(lines, self._needed, path.suffix):
+                    self._check(number, row, all_rows)
                     copy.write(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE))
                     self.columns |= dict.fromkeys(row)
                     self._length += 1
@@ -57,14 +60,22 @@ class Table:
             values[name] = as_text(row[keys[0]])
         return values
 
-    def _check(self, number: int, row: Row) -> None:
+    def _check(self, number: int, row: Row, all_rows: bool) -> None:
+        """A line of totals or of units would otherwise become a run, and perhaps a write."""
         try:
             values = self._values(row)
-            for names in filter(None, [self._template.fields, self.id_column and [self.id_column]]):
-                if not any(values[name].strip() for name in names):
-                    raise InvalidInput(f"has no value for {' or '.join(names)}")
         except InvalidInput as error:
             raise InvalidInput(f"line {number} {error}; correct the line or remove it.") from None
+        if self.id_column and not values[self.id_column].strip():
+            raise InvalidInput(f"line {number} has no value for {self.id_column}, which is its id.")
+        if all_rows:
+            return
+        way_out = "correct or remove the line, or pass --all-rows to run it as it is."
+        if empty := [name for name, value in values.items() if not value.strip()]:
+            raise InvalidInput(f"line {number} has no value for {empty[0]}; {way_out}")
+        label = next(filter(None, (as_text(value).strip() for value in row.values())))
+        if _TOTALS.fullmatch(label):
+            raise InvalidInput(f"line {number} starts with {label!r}, like a line of totals; {way_out}")
 
     def _lines(self) -> Iterator[str]:
         with self._scratch.open(encoding="utf-8", newline="\n") as lines:

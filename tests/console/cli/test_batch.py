@@ -131,6 +131,12 @@ def test_every_kind_of_failure_is_shown_and_fails_the_command(batch, paid, model
     assert sorted(paid) == ["a", "b", "lost"]
 
 
+def test_rows_that_look_like_no_data_run_only_on_request(batch, paid):
+    content, prompt = "invoice_id,note\nTotal,x\na,\n", "Pay {invoice_id} {note}"
+    assert batch(content, prompt=prompt).is_one_sentence(2, "line 2", "--all-rows")
+    assert (batch(content, "--all-rows", prompt=prompt).code, sorted(paid)) == (0, ["Total", "a"])
+
+
 def test_a_spent_budget_fails_the_command(batch, paid):
     ended = batch("invoice_id\na\nb\nc\nd\n", "--max-total-tokens", "200")
     assert (ended.code, len(paid)) == (1, 2)

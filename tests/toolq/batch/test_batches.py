@@ -94,11 +94,11 @@ async def test_items_that_await_approval_give_up_their_places(app, start, paid):
     await app.call(second.id).approve()
     await app.call(first.id).deny()
 
-    assert [(r.text, r.calls[0].state) for r in await batch] == [
-        ("big1 done", "denied"),
-        ("big2 done", "succeeded"),
-        ("a done", "succeeded"),
-        ("b done", "succeeded"),
+    assert [(r.text, r.ok) for r in await batch] == [
+        ("big1 done", False),
+        ("big2 done", True),
+        ("a done", True),
+        ("b done", True),
     ]
 
 
@@ -212,6 +212,19 @@ async def test_the_budget_holds_across_passes_until_it_is_raised(app, start, pai
     assert [result.state for result in await results(agent, items)] == [result.state for result in first]
     assert all(result.ok for result in await results(agent, items, max_total_tokens=5000))
     assert sorted(paid) == sorted(items)
+
+
+async def test_runs_that_await_approval_count_against_the_budget(app, start, paid):
+    async def has_counted():
+        return (await app.batches()) and (await app.batch("b").record()).tokens == 200
+
+    batch = asyncio.create_task(results(start(), [f"big{n}" for n in range(10)], max_total_tokens=200))
+    await until(has_counted)
+    for waiting in await app.attention():
+        await app.call(waiting.id).approve()
+
+    assert [result.state for result in await batch] == ["succeeded"] * 4 + ["not_started"] * 6
+    assert (await app.batch("b").record()).tokens == 400
 
 
 async def test_failures_are_rerun_alone_and_repeat_no_call(app, start, model, paid):

@@ -115,6 +115,19 @@ async def test_tools_run_on_the_worker(app, start, model, command, http, journal
     assert (len(model.requests[0].tools), "crm_broken" in model.requests[0].tools) == (10, False)
 
 
+@pytest.mark.parametrize("transport", ["command", "url"])
+async def test_a_timeout_spares_the_connection_and_a_long_result_arrives_whole(
+    app, start, model, command, http, transport
+):
+    where = {"command": command} if transport == "command" else {"url": http.url}
+    agent = start(tools=[app.mcp("crm", **where, overrides={"meet": {"timeout": 0.3}})])
+    before, late = await make(agent, model, call("crm_whoami"), call("crm_meet", name="a", other="nobody"))
+    after, long = await make(agent, model, call("crm_whoami"), call("crm_tag", id="x" * 1_500_000))
+
+    assert (late.state, after.result["pid"]) == ("unknown", before.result["pid"])
+    assert long.result == "x" * 1_500_000 + ": None"
+
+
 async def test_hints_count_only_when_trusted_and_options_beat_them(app, start, http):
     include = ["find", "tag", "notes.add"]
     wary = app.mcp("wary", url=http.url, include=include)

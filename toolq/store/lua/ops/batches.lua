@@ -26,6 +26,13 @@ local function save(batch)
   end
 end
 
+-- The entry holds what has been counted of this run already.
+local function count_tokens(batch, entry, run)
+  local memo = Records.get(run, 'memo')
+  local usage = memo and decode(memo).usage or {0, 0}
+  batch.tokens, entry.tokens = batch.tokens + usage[1] + usage[2] - entry.tokens, usage[1] + usage[2]
+end
+
 function Index.on_batch_run(run, old_state)
   if old_state and not ENDED[old_state] and not ENDED[run.state] then return end
   local batch = header(run.batch)
@@ -35,16 +42,24 @@ function Index.on_batch_run(run, old_state)
   local entry = stored and decode(stored) or {digest = run.digest, tenant = run.tenant, tokens = 0}
   if not old_state then batch.started = batch.started + 1 end
   if ENDED[old_state] then batch[old_state] = batch[old_state] - 1 end
-  if ENDED[run.state] then
-    local memo = Records.get(run, 'memo')
-    local usage = memo and decode(memo).usage or {0, 0}
-    batch[run.state] = batch[run.state] + 1
-    batch.tokens = batch.tokens + usage[1] + usage[2] - entry.tokens  -- a retried run has been counted before
-    entry.tokens = usage[1] + usage[2]
-  end
+  if ENDED[run.state] then batch[run.state] = batch[run.state] + 1 end
+  if old_state then count_tokens(batch, entry, run) end
   entry.state = run.state
   redis_call('HSET', ledger, run.id, encode(entry))
   save(batch)
+end
+
+-- For a run that will wait long, so that what it has used so far counts against the budget.
+function ops.count_batch_tokens(run_id)
+  local run = Records.run(run_id)
+  local batch = run and header(run.batch)
+  local stored = batch and redis_call('HGET', ledger_key(batch.id), run_id)
+  if not stored then return 0 end
+  local entry = decode(stored)
+  count_tokens(batch, entry, run)
+  redis_call('HSET', ledger_key(batch.id), run_id, encode(entry))
+  save(batch)
+  return 1
 end
 
 local function forget_expired()
