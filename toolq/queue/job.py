@@ -1,9 +1,10 @@
 """One attempt at a turn, a call or a hook, as the process that holds its lease sees it."""
 
 import asyncio
+import contextlib
 import math
 import time
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
 from enum import Enum, auto
 from typing import Any, TypeVar
 
@@ -52,6 +53,18 @@ class Job:
             self._timer = asyncio.get_running_loop().call_later(left, self._check_deadline)
         else:
             self.stop(Stopped.TIMEOUT)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Stops the clock of supervised work."""
+        left, self.deadline = self.deadline - time.monotonic(), math.inf
+        self._timer.cancel()
+        try:
+            yield
+        finally:
+            if self.stopped is None:
+                self.deadline = time.monotonic() + left
+                self._check_deadline()
 
     async def supervise(self, work: Coroutine[Any, Any, T], timeout: float) -> asyncio.Task[T]:
         """Run `work` until it ends or is stopped. A task that comes back not done has been told to cancel."""

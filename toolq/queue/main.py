@@ -17,7 +17,7 @@ from toolq.logs import log
 from toolq.queue.process import Process, Role
 
 
-def _prepare() -> None:
+def tune_process() -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):  # each call in flight may hold a socket
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -26,7 +26,7 @@ def _prepare() -> None:
     gc.set_threshold(20_000, 20, 20)
 
 
-def _exit(status: int) -> NoReturn:
+def exit_now(status: int) -> NoReturn:
     """At once: the thread of a tool that timed out cannot be joined."""
     sys.stdout.flush()
     sys.stderr.flush()
@@ -38,18 +38,18 @@ async def _serve(app: App, roles: Sequence[Role], probes: tuple[str, int] | None
 
     def on_signal(number: int) -> None:
         if process.is_draining and number == signal.SIGINT:
-            _exit(130)
+            exit_now(130)
         process.must_stop.set()
 
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
     async with process:
-        _prepare()
+        tune_process()
         log.info(f"The {process.role} is ready", name=process.name, redis=process.store.link.address.label)
         await process.must_stop.wait()
         log.info("Stopping: running writes finish first", name=process.name)
     log.info("Stopped", name=process.name)
-    _exit(0)
+    exit_now(int(process.has_failed))
 
 
 def serve(app: App, roles: Sequence[Role], probes: tuple[str, int] | None = None) -> None:
