@@ -2,13 +2,14 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import kombu
 from celery import bootsteps
 from celery.exceptions import WorkerShutdown
-from celery.worker import WorkController
+from celery.worker import WorkController, loops
 from celery.worker.consumer import Consumer as StockConsumer
 from kombu.asynchronous import get_event_loop, set_event_loop
 
@@ -44,9 +45,10 @@ class Consumer:
         name: str,
         intake: Intake,
         sources: Sequence[Source],
-        on_exit: Callable[[], None],
+        on_exit: Callable[[bool], None],
     ) -> None:
-        self.is_consuming = False
+        self.deaf_since: float | None = time.monotonic()
+        self.last_error = ""
         self._intake, self._on_exit, self._pause = intake, on_exit, link.pause
         self._stopping = threading.Event()
         self._groups = [[queue_key(app_name, lane) for lane in source.lanes] for source in sources]
@@ -86,8 +88,7 @@ class Consumer:
         try:
             self._worker.start()
         finally:
-            self.is_consuming = False
-            self._on_exit()
+            self._on_exit(bool(self._worker.exitcode))
 
     def _strategy(self, message: Any, body: Any, ack: Any, reject: Any, callbacks: Any) -> None:
         headers = message.headers
@@ -102,16 +103,31 @@ class Consumer:
             def update_strategies(self) -> None:
                 self.strategies[TASK] = owner._strategy
 
+            def loop(self, *arguments: Any) -> None:
+                try:
+                    loops.asynloop(*arguments)
+                finally:
+                    owner.deaf_since = owner.deaf_since or time.monotonic()
+
             def on_ready(self) -> None:
-                owner.is_consuming = True
+                owner.deaf_since = None
+                if owner._stopping.is_set():
+                    raise WorkerShutdown(0)
+
+            def on_connection_error_after_connected(self, error: Exception) -> None:
+                owner.last_error = str(error)
+                super().on_connection_error_after_connected(error)
 
             def ensure_connected(self, connection: Any) -> Any:
                 """Celery's own backoff grows past a lease."""
-                owner.is_consuming = False
+                passing = (*self.connection_errors, *self.channel_errors, kombu.exceptions.OperationalError)
+                if self.restart_count > 0:  # a demoted server takes connections, and refuses every pop
+                    owner._stopping.wait(owner._pause)
                 while not owner._stopping.is_set():
                     try:
                         connection.connect()
-                    except (*self.connection_errors, *self.channel_errors, kombu.exceptions.OperationalError):
+                    except passing as error:
+                        owner.last_error = str(error)
                         owner._stopping.wait(owner._pause)
                     else:
                         return connection
@@ -136,7 +152,8 @@ class Consumer:
 
     def _raise_in_hub(self, error: BaseException) -> None:
         def throw() -> None:
-            raise error
+            if self.deaf_since is None:  # a hub also runs what is left as it closes
+                raise error
 
         self._hub.call_soon(throw)
 

@@ -13,14 +13,14 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any, Protocol
 
-from toolq.errors import ToolqError
+from toolq.errors import ConfigurationError, ToolqError
 from toolq.logs import log
 from toolq.queue.consumer import Consumer
 from toolq.queue.heartbeat import Heartbeat
 from toolq.queue.intake import Intake, Slots, Source
 from toolq.queue.job import Job, Stopped
 from toolq.queue.probes import serve_probes
-from toolq.redaction import redacted_traceback
+from toolq.redaction import redact, redacted_traceback
 from toolq.settings import Settings
 from toolq.store.jobs import JobStore
 from toolq.sync import wait_on
@@ -53,7 +53,7 @@ class Role(Protocol):
 
 
 class Process:
-    """Use it as an async context manager. Leaving hands back what is safe to repeat and waits for the rest."""
+    """Use it as an async context manager. Leaving hands back what may be repeated and awaits the rest."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class Process:
         self._nonce = secrets.token_hex(4)
         self.name = f"{self.role}-{socket.gethostname()}-{os.getpid()}-{self._nonce[:4]}"
         self.settings = settings
-        self.is_draining = False
+        self.is_draining = self.has_failed = self._is_deaf = False
         self.must_stop = asyncio.Event()  # set by a signal, by remote control, or by a role that cannot go on
         self._app_name, self._roles, self._probes = app_name, roles, probes
         self._exit_when_stuck = exit_when_stuck
@@ -107,7 +107,7 @@ class Process:
         rules = {name: rule for offer in self._offers for name, rule in offer.rules.items()}
         await store.declare(rules, {name: has for offer in self._offers for name, has in offer.hooks.items()})
         store.inbox.on_revoked = self._revoke
-        await store.inbox.subscribed.wait()
+        await store.inbox.wait_subscribed()
 
         self._intake = Intake(stuck_after=max(lease / 5, 1))
         sources = [
@@ -133,22 +133,36 @@ class Process:
         )
         exits.callback(self._heartbeat.thread.stop)
 
-        def on_consumer_exit() -> None:
+        def on_consumer_exit(has_failed: bool) -> None:
+            self.has_failed |= has_failed
             loop.call_soon_threadsafe(self.must_stop.set)
 
         self._consumer = Consumer(
             self._app_name, store.link, self.name, self._intake, sources, on_consumer_exit
         )
         exits.push_async_callback(self._drain)
-        if store.link.address.sentinels:
-            store.link.on_reconnect.append(self._consumer.reconnect)
+        exits.callback(loop.create_task(self._watch_the_consumer()).cancel)
+        store.link.on_moved.append(self._consumer.reconnect)
         if self._probes:  # served beside the heartbeat, so that a busy loop does not look dead
             checks = {b"/live": lambda: not self._heartbeat.is_stuck, b"/ready": self.is_ready}
             await asyncio.to_thread(wait_on, self._heartbeat.thread.loop, serve_probes(*self._probes, checks))
 
+    def _is_renewing(self) -> bool:
+        return time.monotonic() - self._heartbeat.last_renewed < self.settings.lease_seconds / 2
+
     def is_ready(self) -> bool:
-        is_renewing = time.monotonic() - self._heartbeat.last_renewed < self.settings.lease_seconds / 2
-        return is_renewing and self._consumer.is_consuming and not self.is_draining
+        return self._is_renewing() and self._consumer.deaf_since is None and not self.is_draining
+
+    async def _watch_the_consumer(self) -> None:
+        """A process that reaches Redis but cannot consume must not pass for one that serves its queues."""
+        suspect_since = None
+        while True:
+            await asyncio.sleep(self.settings.lease_seconds / 2)
+            deaf_since = self._consumer.deaf_since if self._is_renewing() else None
+            is_deaf = deaf_since is not None and deaf_since == suspect_since
+            if is_deaf and not self._is_deaf:
+                log.error("Cannot take jobs from Redis; trying on", cause=redact(self._consumer.last_error))
+            self._is_deaf, suspect_since = is_deaf, deaf_since
 
     def _describe(self) -> tuple[Sequence[str], dict[str, Any]]:
         status = {
@@ -159,7 +173,7 @@ class Process:
             "draining": self.is_draining,
             "version": self._version,
         }
-        return () if self.is_draining else self._serves, status
+        return () if self.is_draining or self._is_deaf else self._serves, status
 
     def _tick(self) -> None:
         self._intake.tick()
@@ -188,6 +202,11 @@ class Process:
                 ring_within(await self.store.upkeep())
             except ToolqError as error:
                 log.error("Upkeep failed", cause=str(error))
+                if isinstance(
+                    error, ConfigurationError
+                ):  # a newer format: every job it took would be delayed
+                    self.has_failed = True
+                    return self.must_stop.set()
             await due.wait()
 
     def _starter(self, handle: Callable[[Job], Awaitable[None]]) -> Callable[[Source, str, str], None]:
@@ -218,7 +237,11 @@ class Process:
             job.stop(Stopped.SHUTDOWN)
         await asyncio.to_thread(self._consumer.stop)
         while self._tasks:
-            await asyncio.wait(self._tasks)
+            await asyncio.wait(self._tasks, timeout=self.settings.lease_seconds)
+            # If Redis is away, a lapsed lease does as well as a hand-back: only writes and claims wait.
+            if all(job.is_leased and job.is_repeatable for job in self._jobs.values()):
+                for task in self._tasks:
+                    task.cancel()
 
     async def _sign_off(self) -> None:
         with contextlib.suppress(TimeoutError, ToolqError):

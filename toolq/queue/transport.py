@@ -35,10 +35,22 @@ class Channel(stock.Channel):  # type: ignore[misc]
         kept = ("connection_class", "socket_timeout", "max_connections")
         return {**{name: parameters[name] for name in kept}, **self._server}
 
-    def _queue_bind(self, *binding: Any) -> None:
-        # Only remote control binds, and it hears broadcasts without. A full server must still be drained.
-        with contextlib.suppress(redis.OutOfMemoryError):
-            super()._queue_bind(*binding)
+    def _queue_bind(self, exchange: str, routing_key: str, pattern: str, queue: str) -> None:
+        if self.typeof(exchange).type != "fanout":
+            return super()._queue_bind(exchange, routing_key, pattern, queue)  # type: ignore[no-any-return]
+        # Broadcasts are heard without a stored binding, which a killed process would leave for ever, and
+        # which a full server would refuse.
+        self._fanout_queues[queue] = (exchange, routing_key.replace("#", "*"))
+        return None
+
+    def _delete(self, queue: str, *binding: Any, **options: Any) -> None:
+        if queue not in self._fanout_queues:
+            super()._delete(queue, *binding, **options)
+
+    def _size(self, queue: str) -> int:
+        """Declaring a queue asks for this. kombu uses a transaction, which a full server refuses."""
+        with self.conn_or_acquire() as client:
+            return sum(client.llen(self._q_for_pri(queue, priority)) for priority in self.priority_steps)
 
     def _brpop_start(self, timeout: float | None = None) -> None:
         queues = self._queue_cycle.consume(len(self.active_queues))

@@ -1,5 +1,6 @@
 """The Redis URL, parsed once. The store and Celery both connect from what is parsed here."""
 
+import os
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -11,7 +12,7 @@ from redis.retry import Retry
 from toolq.errors import ConfigurationError
 
 _FORMS = "redis://HOST:PORT/DB, rediss://…, unix:///PATH or sentinel://HOST:PORT,HOST:PORT/MASTER"
-_TLS_OPTIONS = {"ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs"}
+_TLS_FILES = ("ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile")
 _OPTIONS = {"db", "username", "password", "sentinel_username", "sentinel_password"}
 
 
@@ -20,7 +21,7 @@ class Address:
     label: str  # safe to show
     kind: str  # the name of redis-py's connection class
     parameters: dict[str, Any] = field(repr=False)
-    sentinels: tuple[tuple[str, int], ...] = ()
+    sentinels: list[tuple[str, int]] = field(default_factory=list)  # the last to answer comes first
     master: str = ""
     sentinel_parameters: dict[str, Any] = field(default_factory=dict, repr=False)
 
@@ -29,8 +30,11 @@ class Address:
         parameters = {**self.parameters, "protocol": 2, "socket_connect_timeout": timeout}
         if not self.sentinels:
             return parameters
-        options = {**self.sentinel_parameters, "socket_timeout": timeout, "retry": Retry(NoBackoff(), 0)}
-        sentinel: Any = redis.Sentinel(self.sentinels, sentinel_kwargs=options)
+        timeouts = {"socket_timeout": timeout, "socket_connect_timeout": timeout}
+        options = {**self.sentinel_parameters, **timeouts, "retry": Retry(NoBackoff(), 0)}
+        order = list(self.sentinels)
+        sentinel: Any = redis.Sentinel(order, sentinel_kwargs=options)
+        places = dict(zip(sentinel.sentinels, order, strict=True))
         try:
             host, port = sentinel.discover_master(self.master)
         except redis.RedisError:  # its message lists the clients, passwords included
@@ -38,6 +42,8 @@ class Address:
         finally:
             for client in sentinel.sentinels:
                 client.close()
+        # redis-py has moved the one that answered to the front. A silent one must not delay every look-up.
+        self.sentinels[:] = [places[client] for client in sentinel.sentinels]
         return {**parameters, "host": host, "port": port}
 
 
@@ -46,20 +52,31 @@ def _host_and_port(text: str, default_port: int) -> tuple[str, int]:
     return parts.hostname or "localhost", parts.port or default_port
 
 
+def _tls(options: dict[str, str]) -> dict[str, Any]:
+    files = {name: options[name] for name in _TLS_FILES if name in options}
+    for name, path in files.items():
+        if not os.path.exists(path):
+            raise ConfigurationError(f"The {name} in TOOLQ_REDIS_URL does not exist: {path}.")
+    checks = options.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")
+    if checks not in ("required", "optional", "none"):
+        raise ConfigurationError("The ssl_cert_reqs in TOOLQ_REDIS_URL must be required or none.")
+    return {**files, "ssl_cert_reqs": checks, "ssl_check_hostname": checks != "none"}
+
+
 def _parse(url: str) -> Address:
     parts = urlsplit(url.strip())
-    scheme, options = parts.scheme.lower(), dict(parse_qsl(parts.query))
-    uses_tls = scheme in ("rediss", "sentinels")
-    if unknown := options.keys() - _OPTIONS - (_TLS_OPTIONS if uses_tls else set()):
+    scheme = parts.scheme.replace("valkey", "redis")
+    is_socket, uses_tls = scheme in ("unix", "redis+socket"), scheme in ("rediss", "sentinels")
+    # A raw / ? or # in a password ends the host early, and the password's start would be shown as one.
+    if "#" in url or "@" in parts.query or ("@" in parts.path and not is_socket):
+        raise ValueError("an unescaped password")
+    options = dict(parse_qsl(parts.query.replace("+", "%2B")))  # generated passwords have +, and no spaces
+    if unknown := options.keys() - _OPTIONS - ({*_TLS_FILES, "ssl_cert_reqs"} if uses_tls else set()):
         raise ConfigurationError(
             f"TOOLQ_REDIS_URL has an option that {scheme}:// does not take: {min(unknown)}."
         )
     hosts, path = parts.netloc.rpartition("@")[2], unquote(parts.path)
-    tls: dict[str, Any] = {}
-    if uses_tls:
-        tls = {"ssl_cert_reqs": "required", **{k: v for k, v in options.items() if k in _TLS_OPTIONS}}
-        tls["ssl_cert_reqs"] = tls["ssl_cert_reqs"].lower().removeprefix("cert_")
-        tls["ssl_check_hostname"] = tls["ssl_cert_reqs"] != "none"
+    tls = _tls(options) if uses_tls else {}
     common = {
         "username": unquote(parts.username or "") or options.get("username"),
         "password": unquote(parts.password or "") or options.get("password"),
@@ -67,7 +84,7 @@ def _parse(url: str) -> Address:
         **tls,
     }
     label, kind = f"{scheme}://{hosts}{path}", "SSLConnection" if uses_tls else "Connection"
-    if scheme in ("unix", "redis+socket") and path:
+    if is_socket and path and not hosts:
         return Address(label, "UnixDomainSocketConnection", {**common, "path": path})
     if scheme in ("redis", "rediss"):
         host, port = _host_and_port(hosts, 6379)
@@ -77,7 +94,7 @@ def _parse(url: str) -> Address:
     master, _, db = path.strip("/").partition("/")
     if scheme in ("sentinel", "sentinels") and master:
         login = {"username": options.get("sentinel_username"), "password": options.get("sentinel_password")}
-        sentinels = tuple(_host_and_port(host, 26379) for host in hosts.split(","))
+        sentinels = [_host_and_port(host, 26379) for host in hosts.split(",")]
         parameters = {**common, "db": int(db or common["db"])}
         return Address(label, kind, parameters, sentinels, master, {**login, **tls, "ssl": uses_tls})
     raise ValueError(scheme)
@@ -88,5 +105,6 @@ def parse_address(url: str) -> Address:
         return _parse(url)
     except ValueError:  # whose message might quote a password
         raise ConfigurationError(
-            f"TOOLQ_REDIS_URL must look like {_FORMS}, with any special characters in a password percent-encoded."
+            f"TOOLQ_REDIS_URL must look like {_FORMS}, "
+            "with any special characters in a password percent-encoded."
         ) from None

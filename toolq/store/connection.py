@@ -30,6 +30,7 @@ async def connect(address: Address, parameters: dict[str, Any]) -> Connection:
     try:
         async with asyncio.timeout(2 * parameters["socket_connect_timeout"]):
             await connection.connect()  # type: ignore[no-untyped-call]
+            await ask(connection, "PING")  # without a login, a long command is only a "protocol error"
     except BaseException:
         await connection.disconnect(nowait=True)
         raise
@@ -61,7 +62,9 @@ async def check_server(connection: Connection, label: str) -> None:
             f"{label} may evict live runs ({policy}); set maxmemory-policy to noeviction."
         )
     if policy != "noeviction":
-        log.warning("Redis may evict finished runs and rate windows early; set noeviction", policy=policy)
+        log.warning(
+            "Redis may evict finished runs and rate windows early; set noeviction", redis=label, policy=policy
+        )
     try:
         sync = (await ask(connection, "CONFIG", "GET", "appendfsync"))[1].decode()
     except (exceptions.ResponseError, IndexError):  # managed servers hide CONFIG
@@ -69,6 +72,7 @@ async def check_server(connection: Connection, label: str) -> None:
     if info.get("aof_enabled") != "1" or sync != "always":
         log.warning(
             "Redis can forget acknowledged writes if it crashes; set appendonly yes and appendfsync always",
+            redis=label,
             appendonly="yes" if info.get("aof_enabled") == "1" else "no",
             appendfsync=sync,
         )

@@ -8,6 +8,8 @@ from typing import Self
 
 from redis import exceptions
 
+from toolq.errors import ConfigurationError
+from toolq.logs import log
 from toolq.store.connection import CONNECTION_ERRORS, Connection, ask, connect, locate
 from toolq.store.link import Link
 
@@ -46,36 +48,51 @@ class Inbox:
     def __init__(self, link: Link, channel: str) -> None:
         self.watches: dict[str, set[Watch]] = {}
         self.on_revoked: Callable[[str], None] | None = None
-        self.subscribed = asyncio.Event()
+        self._has_answer = asyncio.Event()
+        self._refusal = ""
         self._link, self._channel = link, channel
         self._stale = False
         self.task = asyncio.get_running_loop().create_task(self._listen(), context=contextvars.Context())
-        link.on_reconnect.append(self._on_link_reconnect)
+        link.on_reconnect.append(self._wake_all)
+        link.on_moved.append(self._on_moved)
+
+    async def wait_subscribed(self) -> None:
+        await self._has_answer.wait()
+        if self._refusal:
+            raise ConfigurationError(self._refusal)
 
     def _wake_all(self) -> None:
         for watches in self.watches.values():
             for watch in watches:
                 watch.push(b"")
 
-    def _on_link_reconnect(self) -> None:
-        self._stale = bool(self._link.address.sentinels)  # this subscription may be on the old master
-        self._wake_all()
+    def _on_moved(self) -> None:
+        self._stale = True  # this subscription may be on the old master
 
     async def _listen(self) -> None:
         link = self._link
         while True:
+            self._stale = False
             try:
                 connection = await connect(link.address, await locate(link.address, link.timeout))
                 try:
                     async with asyncio.timeout(link.timeout):
                         await ask(connection, "SUBSCRIBE", self._channel)
-                    self._stale = False
-                    self.subscribed.set()
+                    self._refusal = ""
+                    self._has_answer.set()
                     self._wake_all()  # whatever was pushed meanwhile is gone
                     await self._read(connection)
                 finally:
-                    self.subscribed.clear()
                     await connection.disconnect(nowait=True)
+            except exceptions.NoPermissionError:
+                if not self._refusal:
+                    self._refusal = (
+                        f"The user of {link.address.label} may not subscribe, so no result can be pushed; "
+                        "add &* to its ACL rules."
+                    )
+                    log.error(self._refusal)
+                self._has_answer.set()
+                await asyncio.sleep(link.timeout)
             except (*CONNECTION_ERRORS, exceptions.ResponseError):
                 await asyncio.sleep(link.pause)
 

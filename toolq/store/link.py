@@ -21,16 +21,9 @@ from toolq.logs import log
 from toolq.redaction import redact
 from toolq.settings import Settings
 from toolq.store.address import parse_address
-from toolq.store.connection import (
-    CONNECTION_ERRORS,
-    Connection,
-    ask,
-    check_server,
-    connect,
-    locate,
-    read_info,
-)
+from toolq.store.connection import CONNECTION_ERRORS, Connection, ask, check_server, connect, locate
 from toolq.store.notices import log_notice
+from toolq.store.replicas import Replicas
 from toolq.store.script import script
 
 Argument = bytes | str | int
@@ -38,7 +31,6 @@ Argument = bytes | str | int
 _BATCH_OPERATIONS = 128  # bounds how long one script holds the server
 _BATCH_BYTES = 4 * 2**20
 _SLOWEST_LINK = 2**20  # bytes a second that a timeout allows for
-_REPLICA_WAIT_MS = 250
 _PASSING_REFUSALS = ("BUSY ", "MISCONF", "NOREPLICAS", "TRYAGAIN", "UNBLOCKED")
 
 
@@ -50,6 +42,7 @@ class _Operation:
     is_submission: bool
     needs_replica: bool
     issued: float
+    offset: int | None = None  # what a lagging replica must reach to have it
 
 
 class Link:
@@ -64,6 +57,7 @@ class Link:
         self.checks_server = False
         self.on_timer: Callable[[float], None] | None = None
         self.on_reconnect: list[Callable[[], None]] = []
+        self.on_moved: list[Callable[[], None]] = []  # after a reconnection that found another master
         self._prefix, self._lease = prefix, settings.lease_seconds
         self._settings = orjson.dumps(
             {
@@ -83,7 +77,9 @@ class Link:
         self._server: dict[str, Any] = {}
         self._down_since: float | None = None
         self._timeouts = 0
-        self._replica_seen = self._replicas_checked = -math.inf
+        self._has_answered = self._was_demoted = False
+        self._replicas, self._replicas_checked = self._new_replicas(), -math.inf
+        self._unreplicated: list[_Operation] = []
         self.task = self._loop.create_task(self._serve(), context=contextvars.Context())
 
     @property
@@ -98,11 +94,14 @@ class Link:
         self._waiting.append(
             _Operation(arguments, reply, size, is_submission, needs_replica, time.monotonic())
         )
+        self._wake()
+        return reply
+
+    def _wake(self) -> None:
         if self._idle is not None:
             if not self._idle.done():
                 self._idle.set_result(None)
             self._idle = None
-        return reply
 
     async def _serve(self) -> None:
         batch: list[_Operation] = []
@@ -114,7 +113,7 @@ class Link:
                 batch = self._next_batch()
                 await self._deliver(batch)
         finally:
-            for operation in (*batch, *self._waiting):
+            for operation in (*batch, *self._waiting, *self._unreplicated):
                 operation.reply.cancel()
             await self._disconnect()
 
@@ -146,9 +145,9 @@ class Link:
         label, text = self.address.label, str(error)
         if isinstance(error, ToolqError):
             return error
-        if not self._server and isinstance(error, exceptions.AuthenticationError):
+        if not self._has_answered and isinstance(error, exceptions.AuthenticationError):
             return ConfigurationError(f"{label} refused the login; check the password in TOOLQ_REDIS_URL.")
-        if not self._server and "CERTIFICATE_VERIFY_FAILED" in text:
+        if not self._has_answered and "CERTIFICATE_VERIFY_FAILED" in text:
             return ConfigurationError(
                 f"The certificate of {label} could not be verified; "
                 "add ?ssl_ca_certs=PATH to TOOLQ_REDIS_URL if a private authority signed it."
@@ -162,17 +161,22 @@ class Link:
             return ConfigurationError(
                 f"The store has format {stored}, and this toolq reads up to {known}; upgrade toolq."
             )
-        return None if text.startswith(_PASSING_REFUSALS) else ToolqError(f"{label} refused: {error!r}")
+        if text.startswith(_PASSING_REFUSALS):
+            return None
+        return ToolqError(f"{label} refused a request ({type(error).__name__}: {redact(text)}).")
 
     async def _recover(self, batch: list[_Operation], error: Exception) -> None:
         await self._disconnect()
         self._timeouts += isinstance(error, TimeoutError)
+        self._was_demoted |= isinstance(error, exceptions.ReadOnlyError)
         now, cause = time.monotonic(), redact(str(error)).rstrip(".") or "no answer"
         if self._down_since is None:
             self._down_since = now
-            if self._server:
+            if self._has_answered:
                 log.warning("Lost Redis; reconnecting", redis=self.address.label, cause=cause)
-        pending = [*batch, *self._waiting]
+        pending, self._unreplicated = [*batch, *self._waiting, *self._unreplicated], []
+        for operation in pending:
+            operation.offset = None  # the next server may count differently
         _fail(
             [operation for operation in pending if now - operation.issued >= self.patience],
             Unavailable(
@@ -193,18 +197,20 @@ class Link:
         connection = self._connection = await connect(self.address, server)
         try:
             async with asyncio.timeout(4 * self.timeout):
-                if self.checks_server and not self._server:
+                if self.checks_server and not self._has_answered:
                     await check_server(connection, self.address.label)
                 if self.greeting:
                     await self._run_script(connection, self.greeting, when_full=True)
         except BaseException:
             await self._disconnect()
             raise
-        if server != self._server:
-            self._replica_seen = -math.inf
-        was_connected, self._server, self._replicas_checked = bool(self._server), server, -math.inf
-        for callback in self.on_reconnect if was_connected else ():
-            callback()
+        has_moved = self._was_demoted or not _is_same(server, self._server)
+        self._server, self._replicas_checked = server, -math.inf
+        if has_moved:
+            self._replicas, self._was_demoted = self._new_replicas(), False
+        if self._has_answered:
+            for callback in [*self.on_reconnect, *(self.on_moved if has_moved else ())]:
+                callback()
         return connection
 
     async def _run_script(
@@ -235,8 +241,10 @@ class Link:
             results, notices, timer = await self._run_script(
                 connection, arguments, not batch[0].is_submission
             )
-            is_replicated = not needs_replica or await self._await_replica(connection)
-        self._timeouts = 0
+            answered = list(zip(batch, results, strict=True))
+            if needs_replica:
+                answered = await self._hold_unreplicated(connection, answered)
+        self._timeouts, self._has_answered = 0, True
         if self._down_since is not None:
             self._down_since = None
             log.info("Connected to Redis", redis=self.address.label)
@@ -244,10 +252,8 @@ class Link:
             log_notice(*(part.decode() for part in notice))
         if timer >= 0 and self.on_timer:
             self.on_timer(timer / 1000)
-        for operation, result in zip(batch, results, strict=True):
-            if operation.needs_replica and not is_replicated:
-                self._waiting.append(operation)
-            elif isinstance(result, Exception):
+        for operation, result in answered:
+            if isinstance(result, Exception):
                 _fail([operation], ToolqError(f"The store's {operation.arguments[0]!r} failed: {result}"))
             elif not operation.reply.done():
                 operation.reply.set_result(result)
@@ -260,20 +266,43 @@ class Link:
                 server = await locate(self.address, self.timeout / 4)
             except exceptions.ConnectionError:
                 server = self._server
-            if server != self._server:  # an old master takes writes for a while after a failover
+            if not _is_same(server, self._server):  # an old master takes writes for a while after a failover
                 raise exceptions.ConnectionError("Sentinel has chosen another master")
-        info = await read_info(connection, "replication")
+        await self._replicas.look(connection)
         self._replicas_checked = time.monotonic()
-        if any(name.startswith("slave") and "state=online" in value for name, value in info.items()):
-            self._replica_seen = self._replicas_checked
 
-    async def _await_replica(self, connection: Connection) -> bool:
-        """A replica that has just gone may have been promoted, so it is expected for three leases more."""
-        if time.monotonic() - self._replica_seen > 3 * self._lease:
-            return True
-        # WAIT covers this connection's writes only, and a replayed operation may have made none.
-        await ask(connection, "PUBLISH", f"{self._prefix}replicate", "")
-        return bool(await ask(connection, "WAIT", 1, _REPLICA_WAIT_MS))
+    def _new_replicas(self) -> Replicas:
+        return Replicas(self._prefix, self.address.label, self._lease)
+
+    async def _hold_unreplicated(
+        self, connection: Connection, answered: list[tuple[_Operation, Any]]
+    ) -> list[tuple[_Operation, Any]]:
+        """Returns the answers that may be given. The rest are replayed soon, which renews their leases."""
+        earlier = min((each.offset for each, _ in answered if each.offset is not None), default=None)
+        offsets = await self._replicas.confirm(connection, earlier)
+        if offsets is None:
+            return answered
+        (written, acknowledged), safe = offsets, []
+        for operation, result in answered:
+            if operation.needs_replica and result is not None:  # None: there was nothing to claim
+                operation.offset = operation.offset or written
+            if result is None or operation.offset is None or operation.offset <= acknowledged:
+                safe.append((operation, result))
+                continue
+            if not self._unreplicated:
+                self._loop.call_later(self.pause, self._replay_unreplicated)
+            self._unreplicated.append(operation)
+        return safe
+
+    def _replay_unreplicated(self) -> None:
+        if self._unreplicated:
+            self._waiting.extend(self._unreplicated)
+            self._unreplicated.clear()
+            self._wake()
+
+
+def _is_same(server: dict[str, Any], other: dict[str, Any]) -> bool:
+    return all(server.get(part) == other.get(part) for part in ("host", "port"))
 
 
 def _fail(operations: Sequence[_Operation], error: ToolqError) -> None:

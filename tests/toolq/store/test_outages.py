@@ -1,0 +1,122 @@
+"""Redis restarts, is cut off, or loses replies."""
+
+import asyncio
+import collections
+import re
+
+import pytest
+
+from tests.support.proxy import Proxy
+from tests.support.redis_server import RedisServer
+from tests.support.rig import leases_pass, outcomes, rig_on
+from tests.support.waiting import call_in
+from toolq_sandbox.model import call
+
+
+@pytest.fixture
+def server(tmp_path):
+    with RedisServer(tmp_path, "--appendonly", "yes", "--appendfsync", "always") as server:
+        yield server
+
+
+@pytest.fixture
+def proxy(server):
+    with Proxy(server) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+async def rig(proxy, model, tmp_path):
+    async with rig_on(proxy.url, model, tmp_path) as rig:
+        yield rig
+
+
+@pytest.mark.parametrize("outage", ["cut", "two restarts"])
+async def test_an_outage_longer_than_a_lease_makes_no_write_unknown_and_loses_no_result(
+    rig, proxy, server, outage
+):
+    rig.both()
+    run = await rig.ask(
+        *(call("write_async", label=label, hold=True) for label in ("meanwhile", "afterwards"))
+    )
+    await rig.began("meanwhile", "afterwards")
+    waiting = asyncio.create_task(outcomes(run))
+    await leases_pass(rig.app, 1)  # upkeep spares every lease for that long after its own start
+
+    proxy.cut() if outage == "cut" else server.kill()
+    rig.ledger.open("meanwhile")
+    await leases_pass(rig.app, 1.5)
+    if outage == "cut":
+        proxy.mend()
+    else:
+        server.start().kill()
+        server.start()
+
+    await call_in(run, "succeeded")
+    await leases_pass(rig.app, 1.25)
+    assert (await run.calls())[1].state == "running"
+    rig.ledger.open("afterwards")
+    assert await waiting == [("succeeded", 1)] * 2
+    assert "unknown" not in [event.data.get("state") async for event in run.events()]
+    assert rig.ledger.count("began", "meanwhile") == rig.ledger.count("began", "afterwards") == 1
+    await rig.works()
+
+
+async def test_connections_that_go_silent_are_replaced(rig, proxy):
+    rig.both()
+    run = await rig.ask(call("write_async", label="w", hold=True))
+    await rig.began("w")
+    waiting = asyncio.create_task(outcomes(run))
+
+    proxy.forget_connections()
+    rig.ledger.open("w")
+    assert await waiting == [("succeeded", 1)]
+    await rig.works()
+
+
+async def test_a_worker_that_alone_is_cut_off_resolves_its_write_when_it_is_back(rig, proxy, server):
+    direct = rig.copy(redis_url=server.url)
+    direct.orchestrator()
+    rig.worker()
+    run = await direct.ask(call("write_async", label="w", hold=True))
+    await rig.began("w")
+
+    proxy.cut()
+    assert await outcomes(run) == [("unknown", 1)]
+    rig.ledger.open("w")
+    proxy.mend()
+    await call_in(run, "succeeded")
+    assert rig.ledger.count("began", "w") == 1
+    await direct.app.close()
+
+
+async def test_a_transition_whose_reply_is_lost_is_replayed_harmlessly(rig, proxy, model):
+    names = rb"start_run|claim_turn|commit_turn|claim_call|settle_call|cancel_run"
+    lost = set()
+
+    def lose_each_first_reply(request):
+        """A transition is told by its name and first four arguments, which hold the job's id and token."""
+        new = set(re.findall(rb"\n(%s)\r\n((?:\$\d+\r\n.*\r\n){4})" % names, request)) - lost
+        lost.update(new)
+        return bool(new)
+
+    rig.both(concurrency=1)
+    await rig.works()  # the scripts are loaded
+    model.requests.clear()
+    proxy.lose_reply = lose_each_first_reply
+    run = await rig.ask(call("write_async", label="a"), call("write_thread", label="b"))
+
+    assert await outcomes(run) == [("succeeded", 1)] * 2
+    assert rig.ledger.count("began", "a") == rig.ledger.count("began", "b") == 1
+    assert len(model.requests) == 2
+    events = collections.Counter([event.type async for event in run.events()])
+    assert [events[kind] for kind in ("run.started", "turn.ended", "call.started", "call.ended")] == [
+        1,
+        2,
+        2,
+        2,
+    ]
+
+    unserved = await rig.ask(call("report", label="r"))
+    assert await unserved.cancel() is True  # the first answer, though the replay finds it cancelled
+    assert {name for name, _ in lost} == set(names.split(b"|"))
