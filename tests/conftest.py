@@ -10,6 +10,8 @@ from toolq import App
 from toolq_sandbox.model import ScriptedModel
 from toolq_sandbox.stack import Stack
 
+pytest_plugins = ["tests.support.backoffice"]
+
 QUICK = {"lease_seconds": 2, "backoff_seconds": 0.01}
 
 

@@ -30,6 +30,8 @@ def check_run_id(id: object) -> str:
     label = check_label("run id", id)
     if not label.isascii() or label != label.strip():
         raise InvalidInput(f"The run id must be ASCII with no space at either end: {label!r:.60}")
+    if label in (".", ".."):
+        raise InvalidInput(f"The run id cannot be {label!r}, which no URL can hold.")
     return label
 
 

@@ -67,6 +67,7 @@ def nested(depth):
         ("Hi", {"id": 7}, "run id must be a string"),
         ("Hi", {"id": "a\nb"}, "printable"),
         ("Hi", {"id": "é"}, "ASCII"),
+        ("Hi", {"id": ".."}, "no URL can hold"),
         ("Hi", {"tenant": ""}, "tenant"),
         ("Hi", {"context": {"a": object()}}, "JSON data"),
         ("Hi", {"context": {"a": "x" * limits.MAX_CONTEXT_BYTES}}, "context is .* over the limit"),

@@ -11,7 +11,7 @@ from typing import Any
 
 import orjson
 
-from toolq.errors import Conflict, ConversationBusy, NotFound, ToolqError
+from toolq.errors import Conflict, ConversationBusy, NotFound, ToolqError, Unavailable
 from toolq.store.base import BaseStore, operation
 from toolq.store.claims import Unread, read_unread
 from toolq.store.inbox import Watch
@@ -89,9 +89,13 @@ class ClientStore(BaseStore):
             size = len(pin) + len(run.prompt) + len(run.history)
             return self.link.send(*arguments, size=size, is_submission=True)
 
-        outcome = await send(b"")
-        if outcome == b"needs_pin":
-            outcome = await send(run.pin)
+        try:
+            outcome = await send(b"")
+            if outcome == b"needs_pin":
+                outcome = await send(run.pin)
+        except Unavailable as error:  # only the reply may have been lost
+            error.add_note(f"To try again without starting two runs, pass id={run.record['id']!r}.")
+            raise
         if outcome in _START_REFUSALS:
             error, sentence = _START_REFUSALS[outcome]
             raise error(sentence.format_map(run.record))
