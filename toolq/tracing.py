@@ -1,4 +1,4 @@
-"""OpenTelemetry spans, under the GenAI conventions. Until the app imports an SDK, nothing is imported or made."""
+"""OpenTelemetry spans, under the GenAI conventions. With no tracer provider, nothing is imported or made."""
 
 import sys
 from collections.abc import Iterator, Mapping
@@ -7,7 +7,10 @@ from typing import Any
 
 
 def enabled() -> bool:
-    return "opentelemetry.sdk.trace" in sys.modules
+    """Whether the app has set a tracer provider. That the API is imported says nothing: FastAPI does it."""
+    trace: Any = sys.modules.get("opentelemetry.trace")
+    get_provider = getattr(trace, "get_tracer_provider", None)  # absent while another thread is importing it
+    return get_provider is not None and not isinstance(get_provider(), trace.ProxyTracerProvider)
 
 
 @contextmanager
@@ -19,7 +22,7 @@ def span(operation: str, subject: str, attributes: Mapping[str, Any], parent: st
     with trace.get_tracer("toolq").start_as_current_span(
         f"{operation} {subject}",
         context=TraceContextTextMapPropagator().extract({"traceparent": parent}) if parent else None,
-        kind=trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL,
+        kind=trace.SpanKind.INTERNAL if operation == "execute_tool" else trace.SpanKind.CLIENT,
         attributes={"gen_ai.operation.name": operation, **{k: v for k, v in attributes.items() if v}},
         record_exception=False,  # messages carry URLs and secrets
         set_status_on_exception=False,

@@ -45,6 +45,11 @@ class LimitStatus:
     throttled_until: datetime | None
     breaker: str | None  # closed, open or probing; None if it has none
 
+    @property
+    def is_stopped(self) -> bool:
+        """Whether something holds its jobs back that `resume` would end."""
+        return self.paused or self.throttled_until is not None or self.breaker in ("open", "probing")
+
     @classmethod
     def read(cls, now: int, id: bytes, rule: bytes, state: bytes, running: int, waiting: int) -> Self:
         name, _, tenant = id.decode().partition("\n")

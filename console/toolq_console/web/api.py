@@ -7,6 +7,7 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.security import HTTPBearer
 
 from toolq import (
+    BatchRecord,
     CallRecord,
     InvalidInput,
     NotFound,
@@ -45,7 +46,7 @@ Cursor = Annotated[int | None, Query(ge=0, lt=2**53, description="The `next` of 
 async def start_run(
     request: Request, app: TheApp, body: NewRun, idempotency_key: Annotated[str | None, Header()] = None
 ) -> Response:
-    """Start a run of a registered agent. The same key again gives the same run, or 409 if the request differs."""
+    """Start a run of a registered agent. The same key gives the same run, or 409 if the request differs."""
     if body.agent not in app.agents:
         raise NotFound(f"The app has no agent {body.agent!r:.80}; it has {', '.join(app.agents) or 'none'}.")
     if None not in (body.id, idempotency_key) and body.id != idempotency_key:
@@ -170,6 +171,17 @@ async def fail_call(app: TheApp, caller: Admin, id: Id, body: Failure, tenant: s
 async def retry_call(app: TheApp, caller: Admin, id: Id, tenant: str | None = None) -> Response:
     """Run an unknown call again. This is your word that it did not happen."""
     return Json(Outcome(await app.call(id, tenant=tenant).retry(by=caller.name)))
+
+
+@router.get("/batches", response_model=list[BatchRecord], dependencies=VIEW)
+async def list_batches(app: TheApp, before: str | None = None, limit: Limit = 50) -> Response:
+    """Newest first. For the next page, pass the last one's id as `before`."""
+    return Json(await app.batches(limit=limit, before=before))
+
+
+@router.get("/batches/{id}", response_model=BatchRecord, dependencies=VIEW)
+async def get_batch(app: TheApp, id: Id) -> Response:
+    return Json(await app.batch(id).record())
 
 
 @router.get("/status", response_model=Status, dependencies=VIEW)

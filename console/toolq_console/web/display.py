@@ -9,7 +9,7 @@ from typing import Any
 from toolq import CallRecord, Document, Image, Text
 from toolq.values import is_blocks
 from toolq_console.cli.wording import duration
-from toolq_console.web.encoding import to_json
+from toolq_console.encoding import to_json
 
 _MOST_FIELDS = 30
 
@@ -54,8 +54,8 @@ def argument_fields(arguments: Any, most: int | None) -> tuple[list[tuple[str, E
 
 
 def fingerprint(call: CallRecord) -> str:
-    """Stands for what a person saw. An id can be reused after its run is gone, and a call can be unknown twice."""
-    seen = [call.id, call.created_at, call.tool, call.arguments, call.attempts]
+    """What a person saw. An id can be reused after its run is gone, and a call can be unknown twice."""
+    seen = [call.id, call.created_at, call.tool, call.arguments, call.state, call.attempts]
     return hashlib.blake2b(to_json(seen), digest_size=12).hexdigest()
 
 
@@ -64,7 +64,7 @@ def elapsed(since: datetime, until: datetime | None = None) -> str:
 
 
 def relative(moment: datetime) -> str:
-    seconds = int((datetime.now(UTC) - moment).total_seconds())
-    if seconds < -1:
+    seconds = (datetime.now(UTC) - moment).total_seconds()
+    if seconds <= -1:
         return f"in {duration(-seconds)}"
-    return f"{duration(seconds)} ago" if seconds > 1 else "just now"
+    return f"{duration(seconds)} ago" if seconds >= 10 else "just now"

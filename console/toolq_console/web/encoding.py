@@ -1,32 +1,10 @@
-"""Records as JSON. A model's arguments can hold whatever JSON text can: lone surrogates, 1e999, huge integers."""
+"""Records as JSON responses, the same as the command line prints them."""
 
-import dataclasses
-import json
-from datetime import datetime
 from typing import Any
 
 from fastapi import Response
 
-from toolq import Document, Image, Text
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, datetime):
-        return value.isoformat()
-    if isinstance(value, Text):
-        return {"type": "text", "text": value.text}
-    if isinstance(value, Image):
-        return {"type": "image", "media_type": value.media_type, "data": value.base64}
-    if isinstance(value, Document):
-        return {"type": "document", "media_type": value.media_type, "data": value.base64, "name": value.name}
-    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-
-
-def to_json(value: Any) -> bytes:
-    try:
-        return json.dumps(value, default=_plain, allow_nan=False, separators=(",", ":")).encode()
-    except ValueError:  # strict JSON has no infinity, so it goes as a string
-        return to_json(json.loads(json.dumps(value, default=_plain), parse_constant=str))
+from toolq_console.encoding import to_json
 
 
 class Json(Response):

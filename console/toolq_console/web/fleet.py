@@ -29,7 +29,7 @@ _GONE_WRONG = ("failed", "unknown")
 
 def all_queues(app: App, status: Status) -> list[QueueStatus]:
     """Also the declared ones that have never had a message: to an autoscaler, absent is not zero."""
-    names = {"turns", *(tool.queue for tool in app.tools.values())}
+    names = {"turns", *app.queues}
     queues = {name: QueueStatus(name, 0, 0) for name in names} | {
         queue.name: queue for queue in status.queues
     }

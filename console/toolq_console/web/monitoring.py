@@ -104,7 +104,8 @@ class _Scrape:
         taking = [(queue.name, consumers[queue.name]) for queue in queues]
         yield family("queue_consumers", "Processes that take from the queue.", "queue", taking)
         none = [("worker", 0), ("orchestrator", 0)]
-        yield family("processes", "Live processes.", "role", none + [(p.role, 1) for p in processes])
+        roles = [(role, 1) for process in processes for role in process.role.split("+")]  # one may have both
+        yield family("processes", "Live processes.", "role", none + roles)
         yield family(
             "slots", "Jobs that can run at once.", "role", none + [(p.role, p.slots) for p in processes]
         )

@@ -8,12 +8,12 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, Query, Request, Response
 
 from toolq import App, CallRecord, InvalidInput, NotFound, RunRecord, RunState
+from toolq_console.timeline import Timeline
 from toolq_console.web import fleet
 from toolq_console.web.api import Cursor
 from toolq_console.web.context import Id, TheApp, console_of, needs
 from toolq_console.web.rendering import render
 from toolq_console.web.sse import has_events
-from toolq_console.web.timeline import Timeline
 
 router = APIRouter(include_in_schema=False, dependencies=[needs("view")])
 
@@ -23,8 +23,8 @@ PageNumber = Annotated[int, Query(ge=1, lt=10**6)]
 
 
 async def _page(request: Request, template: str, /, **values: Any) -> Response:
-    status = values.get("status") or await console_of(request).app.status()
-    return render(request, template, needs_attention=status.needs_attention, **values)
+    status = values.pop("status", None) or await console_of(request).app.status()
+    return render(request, template, status=status, needs_attention=status.needs_attention, **values)
 
 
 @router.get("/")
@@ -46,7 +46,7 @@ async def overview(request: Request, app: TheApp) -> Response:
 async def _find_runs(
     app: App, labels: dict[str, str], search: str, before: int | None
 ) -> tuple[list[RunRecord], int | None]:
-    """A page takes a bounded time, so a search for text covers only so many runs. A whole id is found at any age."""
+    """To bound its time, a search for text covers only so many runs. A whole id is found at any age."""
     found: dict[str, RunRecord] = {}
     if search and not (before or labels):
         with contextlib.suppress(NotFound, InvalidInput):
@@ -55,7 +55,7 @@ async def _find_runs(
         page = await app.runs(**labels, search=search, before=before, limit=_RUNS_A_PAGE - len(found))
         found |= {run.id: run for run in page.runs}
         before = page.next
-        if before is None or len(found) == _RUNS_A_PAGE:
+        if before is None or len(found) >= _RUNS_A_PAGE:
             break
     return list(found.values()), before
 
@@ -124,6 +124,13 @@ async def run(
 @router.get("/calls/{id}")
 async def call(request: Request, app: TheApp, id: Id) -> Response:
     return await _page(request, "call.html", call=await app.call(id).record())
+
+
+@router.get("/batches")
+async def batches(request: Request, app: TheApp, before: str | None = None) -> Response:
+    found = await app.batches(limit=_CARDS_A_PAGE + 1, before=before)
+    older = found[-2].id if len(found) > _CARDS_A_PAGE else None
+    return await _page(request, "batches.html", batches=found[:_CARDS_A_PAGE], older=older)
 
 
 @router.get("/inbox")

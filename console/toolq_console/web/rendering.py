@@ -51,7 +51,7 @@ _templates.filters |= {
 _templates.globals["inf"] = math.inf
 
 
-def render(request: Request, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
+def render(request: Request, template: str, code: int = 200, /, **values: Any) -> HTMLResponse:
     caller = caller_of(request)
     shared = {
         "app": console_of(request).app,
@@ -60,4 +60,4 @@ def render(request: Request, template: str, status: int = 200, /, **values: Any)
         "link": functools.partial(link, request),
         "needs_attention": 0,
     }
-    return HTMLResponse(_templates.get_template(template).render(shared | values), status)
+    return HTMLResponse(_templates.get_template(template).render(shared | values), code)

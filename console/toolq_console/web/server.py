@@ -29,7 +29,7 @@ def _read_hosts(given: Iterable[str] | None) -> set[str]:
     for host in filter(None, map(str.strip, given.split(",") if isinstance(given, str) else given)):
         if not (name := host_name(host)):
             raise ConfigurationError(
-                f"TOOLQ_ALLOWED_HOSTS takes names such as toolq.example.com, with no scheme or *, not {host!r}."
+                f"TOOLQ_ALLOWED_HOSTS takes names like ops.example.com, with no scheme or *, not {host!r}."
             )
         hosts.add(name)
     return hosts
@@ -50,7 +50,7 @@ def _assemble(console: Console) -> FastAPI:
         redirect_slashes=False,
         max_body_size=_BODY_BYTES,
         generate_unique_id_function=lambda route: route.name,
-        # A request's span continues the caller's trace. It holds the path, which for a webhook is a credential.
+        # A request's span continues the caller's trace. It holds the path: for a webhook, a credential.
         telemetry={
             "logs": False,
             "operation_spans": False,
@@ -74,8 +74,8 @@ def _login_path(console: Console) -> str:
 def create_app(app: App, *, tokens: str | None = None, allowed_hosts: Iterable[str] | None = None) -> FastAPI:
     """The API and the dashboard as an ASGI app, which can be mounted under any prefix.
 
-    `tokens` is "name:role+role:secret,…" and overrides TOOLQ_TOKENS; with neither, one is generated and printed.
-    `allowed_hosts` overrides TOOLQ_ALLOWED_HOSTS; loopback names are always allowed.
+    `tokens` is "name:role+role:secret,…" and overrides TOOLQ_TOKENS; with neither, one is generated and
+    printed. `allowed_hosts` overrides TOOLQ_ALLOWED_HOSTS; loopback names are always allowed.
     """
     console = _console(app, tokens, _read_hosts(allowed_hosts))
     if console.access.generated:

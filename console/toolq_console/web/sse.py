@@ -7,8 +7,8 @@ from fastapi import Response
 from fastapi.responses import StreamingResponse
 
 from toolq import NotFound, Run
+from toolq_console.encoding import to_json
 from toolq_console.web.context import Console
-from toolq_console.web.encoding import to_json
 
 KEEP_ALIVE_SECONDS = 15.0
 

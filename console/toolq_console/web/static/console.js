@@ -2,11 +2,11 @@
 
 import { closeCard, patch } from "./patch.js";
 
-const WHOLE_EVERY_MS = 5000; // times move on even when nothing happens
+const WHOLE_EVERY = 6; // refreshes; times move on even when nothing happens
 const main = document.getElementById("main");
 const toast = document.getElementById("toast");
 const offline = document.getElementById("offline");
-let refreshTimer, toastTimer, latest = 0, lastWhole = Date.now();
+let refreshTimer, toastTimer, latest = 0, lastWhole = 0;
 
 function say(message, isError) {
   toast.textContent = message;
@@ -24,7 +24,7 @@ function schedule(tookMs = 0) {
 async function refresh() {
   if (document.hidden) return schedule();
   const began = Date.now(), mine = ++latest;
-  const headers = main.dataset.seen && began - lastWhole < WHOLE_EVERY_MS ? { "toolq-seen": main.dataset.seen } : {};
+  const headers = main.dataset.seen && mine - lastWhole < WHOLE_EVERY ? { "toolq-seen": main.dataset.seen } : {};
   let trouble = "";
   try {
     const response = await fetch(location.href, { headers, signal: AbortSignal.timeout(20000) });
@@ -34,7 +34,7 @@ async function refresh() {
       const page = new DOMParser().parseFromString(text, "text/html");
       for (const id of ["nav", "main"]) patch(document.getElementById(id), page.getElementById(id));
       document.title = page.title;
-      lastWhole = Date.now();
+      lastWhole = mine;
     } else if (!response.ok) {
       trouble = response.status === 401 ? "You are signed out. Reload to sign in." : JSON.parse(text).error;
     }

@@ -52,7 +52,7 @@ function patchCards(list, fresh) {
   for (const card of list.children) {
     const meta = wanted.get(card.id)?.querySelector(".meta");
     if (meta) patch(card.querySelector(".meta"), meta);
-    else if (!card.dataset.closed) closeCard(card, "No longer waiting");
+    else if (!card.dataset.closed) closeCard(card, list.dataset.cards || "No longer waiting");
     wanted.delete(card.id);
   }
   for (const card of wanted.values()) {

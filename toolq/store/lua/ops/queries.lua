@@ -105,7 +105,8 @@ function ops.list_runs(filters, before, count, search)
       if redis_call('ZSCORE', Index.key(filters[i], filters[i + 1]), id) ~= number then return false end
     end
     if search == '' or id:lower():find(search, 1, true) then return true end
-    return (redis_call('HGET', P .. 'run:' .. id, 'title') or ''):lower():find(search, 1, true) ~= nil
+    local title = redis_call('HGET', P .. 'run:' .. id, 'title')
+    return title and decode(title):lower():find(search, 1, true) ~= nil
   end
   count = tonumber(count)
   local most = (#filters > 2 or search ~= '') and MOST_EXAMINED or count + 1

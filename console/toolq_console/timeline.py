@@ -39,7 +39,7 @@ class Row:
 
 
 class Timeline:
-    """`first_calls` is the number of calls that an external run came with; an agent's turns count their own."""
+    """`first_calls` is the number of calls that a run of `app.execute` came with, as it has no turns."""
 
     def __init__(self, run: RunRecord, events: Iterable[Event], first_calls: int = 0) -> None:
         self._run = run

@@ -1,0 +1,162 @@
+"""The dashboard in real Chromium."""
+
+import threading
+
+import pytest
+from playwright.async_api import async_playwright, expect
+
+from tests.support.waiting import call_in
+from tests.support.web import CHROMIUM, CHROMIUM_FLAGS, SECRETS
+from toolq_sandbox.model import Turn, call
+
+pytestmark = pytest.mark.skipif(
+    not CHROMIUM, reason="needs chromium on PATH, or its path in TOOLQ_TEST_CHROMIUM"
+)
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture
+async def page(url):
+    """Fails the test on a script error, a breach of the content policy, or a request to another host."""
+    faults = []
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=CHROMIUM, args=CHROMIUM_FLAGS)
+        page = await browser.new_page(base_url=url)
+        page.on("pageerror", faults.append)
+        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        page.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))
+        yield page
+        await browser.close()
+    assert faults == []
+
+
+async def follow_login_link(page, role):
+    await page.goto(f"/login#token={SECRETS[role]}")
+    await expect(page.get_by_role("heading", name="Overview")).to_be_visible()
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+async def test_sign_in_watch_a_run_approve_its_call_and_see_it_finish(page, start, refunds):
+    gate = threading.Event()
+    agent = start(Turn("Let me check.", [call("refund", amount=240)], gate=gate), "You have your money back.")
+    run = await agent.start("My order was cold")
+    try:
+        await page.goto(f"/runs/{run.id}")
+        await page.get_by_label("Token").fill(SECRETS["approve"])
+        await page.keyboard.press("Enter")
+        await expect(page.locator(".conversation")).to_contain_text("Let me check.")
+        await expect(page.locator("#why")).to_contain_text("Waiting for the model")
+    finally:
+        gate.set()
+
+    await expect(page.locator(".decision")).to_contain_text("240")
+    await page.locator(".call summary").click()
+    await button(page, "Approve").click()
+    await expect(page.locator("h1")).to_contain_text("succeeded")
+    await expect(page.locator(".conversation")).to_contain_text("You have your money back.")
+    await expect(page.get_by_text("Approved by fiona")).to_be_visible()  # the details have stayed open
+    await expect(page.locator(".lane")).to_have_count(3)
+    assert refunds == [240]
+
+    await button(page, "Sign out").click()
+    await page.goto("/inbox")
+    await expect(page.get_by_label("Token")).to_be_visible()
+
+
+async def test_an_unknown_outcome_is_resolved_by_keyboard_on_a_phone(page, start, model, charges):
+    run = await start(call("charge", amount=5), "Charged.").start("Go")
+    await call_in(run, "unknown")
+    await page.set_viewport_size({"width": 360, "height": 700})
+    await follow_login_link(page, "admin")
+    assert SECRETS["admin"] not in page.url
+    await page.get_by_role("link", name="Inbox").press("Enter")
+    await page.get_by_label("What you found").fill("Receipt 77")
+    await page.keyboard.press("Tab")
+    await page.keyboard.press("Enter")
+
+    await expect(page.get_by_text("Nothing needs a person")).to_be_visible()
+    assert (await run.result(timeout=30)).text == "Charged."
+    assert (model.requests[1].results[0].text, charges) == ("Receipt 77", [5])
+
+
+async def test_live_updates_keep_focus_typing_and_every_cards_place(app, page, start, refunds):
+    agent = start(*(call("refund", amount=n) for n in (1, 2)), "Done.", call("refund", amount=3), "Done.")
+    first, second = [await call_in(await agent.start("Go"), "waiting") for _ in range(2)]
+    await follow_login_link(page, "approve")
+    await page.goto("/inbox")
+    cards = page.locator(".decision")
+    place = await button(cards.nth(1), "Deny").bounding_box()
+    await cards.nth(1).get_by_label("Reason").press_sequentially("Too ")
+
+    await app.call(first.id).deny()
+    await app.run(first.run_id).result(timeout=30)
+    third = await call_in(await agent.start("Go"), "waiting")
+    await expect(cards).to_have_count(3)
+    await expect(button(cards.first, "Approve")).to_be_disabled()
+    await page.keyboard.type("much")
+    assert await button(cards.nth(1), "Deny").bounding_box() == place
+    await page.mouse.dblclick(place["x"] + 5, place["y"] + 5)
+
+    await app.run(second.run_id).result(timeout=30)
+    assert (await app.call(second.id).record()).approval.reason == "Too much"
+    assert (await app.call(third.id).record()).state == "waiting"
+    assert refunds == []
+
+
+async def test_text_from_anyone_stays_text_and_fits_a_phone(app, page, start, refunds):
+    markup = "\"'><img src=x onerror=alert(1)><b id=made>{{7*7}}</b>" + "w" * 100
+
+    @app.tool(effect="read")
+    async def echo(text: str) -> str:
+        """Say it back."""
+        return text
+
+    calls = [
+        call("echo", text=markup),
+        call("refund", amount=1, note=f"\u202e{markup}"),
+        call("echo", **{markup: 1}),
+    ]
+    labels = {"id": markup, "tenant": markup, "conversation": markup, "context": {markup: markup}}
+    run = await start(Turn(markup, calls)).start(markup, **labels)
+    await call_in(run, "succeeded")
+    await call_in(run, "waiting", 1)
+    await page.set_viewport_size({"width": 360, "height": 700})
+    await follow_login_link(page, "admin")
+
+    async def check(shows=markup):
+        await expect(page.locator("main")).to_contain_text(shows)
+        assert await page.locator("#made, main img").count() == 0
+        assert await page.evaluate("document.documentElement.scrollWidth") <= 360
+
+    await check("echo")
+    await page.goto("/inbox")
+    await check(f"\\u202e{markup}")
+    await page.goto("/runs")
+    await page.keyboard.press("/")
+    await page.keyboard.insert_text(markup)
+    async with page.expect_navigation():
+        await page.keyboard.press("Enter")
+    await check()
+    await page.locator(".title a").click()
+    await expect(page.locator(".lane")).to_have_count(4)
+    await check()
+    await page.locator(".lane a").first.click()
+    await expect(page.locator("#outcome")).to_be_visible()
+    await check()
+
+
+async def test_a_page_says_so_when_it_can_no_longer_update(app, page):
+    run = await app.agent("agent", model="anthropic:x").start("Go")
+    await follow_login_link(page, "admin")
+    await page.goto(f"/runs/{run.id}")
+    await page.context.set_offline(True)
+    await expect(page.locator("#offline")).to_contain_text("out of date")
+    await page.context.set_offline(False)
+    await expect(page.locator("#offline")).to_be_empty()
+
+    page.once("dialog", lambda dialog: dialog.accept())
+    await button(page, "Cancel run").click()
+    await expect(page.locator("h1")).to_contain_text("cancelled")
