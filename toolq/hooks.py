@@ -1,7 +1,8 @@
 """The functions that an app has toolq call."""
 
+import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -26,12 +27,41 @@ class Hooks:
     around_async: list[Callable[[Call], AbstractAsyncContextManager[Any]]] = field(default_factory=list)
 
     def add_around(self, function: Callable[[Call], Any]) -> None:
-        inner = inspect.unwrap(function)  # it may be a @contextmanager already
-        if inspect.isasyncgenfunction(inner):
-            self.around_async.append(asynccontextmanager(inner))
-        elif inspect.isgeneratorfunction(inner):
-            self.around.append(contextmanager(inner))
+        written = inspect.unwrap(function)  # it may be a @contextmanager already
+        if inspect.isasyncgenfunction(written):
+            self.around_async.append(functools.partial(_around_async, function))
+        elif inspect.isgeneratorfunction(written):
+            self.around.append(functools.partial(_around, function))
         else:
             raise ConfigurationError(
                 "An around_call function must `yield` once, at the point where the tool runs."
             )
+
+
+# An error that a hook swallows is raised again: no hook can hide a failure from toolq or from another.
+
+
+@contextmanager
+def _around(function: Callable[[Call], Any], call: Call) -> Iterator[None]:
+    hook, failure = function(call), None
+    with contextmanager(lambda: hook)() if inspect.isgenerator(hook) else hook:
+        try:
+            yield
+        except BaseException as error:
+            failure = error
+            raise
+    if failure is not None:
+        raise failure
+
+
+@asynccontextmanager
+async def _around_async(function: Callable[[Call], Any], call: Call) -> AsyncIterator[None]:
+    hook, failure = function(call), None
+    async with asynccontextmanager(lambda: hook)() if inspect.isasyncgen(hook) else hook:
+        try:
+            yield
+        except BaseException as error:
+            failure = error
+            raise
+    if failure is not None:
+        raise failure

@@ -2,10 +2,14 @@
 
 import asyncio
 import atexit
+import concurrent.futures
+import inspect
 import os
 import threading
-from collections.abc import AsyncIterator, Awaitable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Iterator
 from typing import Any, TypeVar, overload
+
+from toolq.errors import InvalidInput
 
 T = TypeVar("T")
 
@@ -29,15 +33,30 @@ class LoopThread:
 
 def wait_on(loop: asyncio.AbstractEventLoop, awaitable: Awaitable[T]) -> T:
     """Block this thread until `awaitable` has finished on another thread's loop."""
+    exits: list[BaseException] = []
 
-    async def run() -> T:
-        return await awaitable
+    async def run() -> Any:
+        try:
+            return await awaitable
+        except (SystemExit, KeyboardInterrupt) as error:  # out of a task, these would end the loop itself
+            exits.append(error)
 
     future = asyncio.run_coroutine_threadsafe(run(), loop)
     try:
-        return future.result()
+        result: T = future.result()
     finally:
         future.cancel()  # after Ctrl-C, say
+    if exits:
+        raise exits[0]
+    return result
+
+
+async def outlasting_cancellation(work: asyncio.Future[T]) -> T:
+    """A thread cannot be stopped, so this outlasts one cancellation: its caller learns the late result."""
+    try:
+        return await asyncio.shield(work)
+    except asyncio.CancelledError:
+        return await work
 
 
 _lock = threading.Lock()
@@ -56,32 +75,57 @@ os.register_at_fork(after_in_child=_forget_after_fork)
 
 @atexit.register
 def _stop() -> None:
-    if _shared:
-        _shared.stop()
-
-
-def _loop() -> asyncio.AbstractEventLoop:
     global _shared
     with _lock:
-        _shared = _shared or LoopThread("toolq-client")
-        return _shared.loop
+        thread, _shared = _shared, None  # a later exit handler of the application's gets a new one
+    if thread:
+        thread.stop()
+
+
+def _wait(work: Awaitable[T]) -> T:
+    global _shared
+    with _lock:
+        thread = _shared = _shared or LoopThread("toolq-client")
+    if asyncio._get_running_loop() is thread.loop:
+        if inspect.iscoroutine(work):
+            work.close()
+        raise InvalidInput(
+            "blocking() would wait for itself inside a coroutine that it runs; use await there."
+        )
+    try:
+        return wait_on(thread.loop, work)
+    except concurrent.futures.CancelledError:
+        if _shared is not thread:
+            raise SystemExit from None  # the interpreter is exiting, and this ends a daemon thread quietly
+        raise
 
 
 def _iterate(items: AsyncIterator[T]) -> Iterator[T]:
-    loop, end = _loop(), object()
-    item: Any
-    while (item := wait_on(loop, anext(items, end))) is not end:
-        yield item
+    # `anext` is called on the loop, so that the loop closes a stream which the caller abandons.
+    async def take() -> tuple[T] | None:
+        try:
+            return (await anext(items),)
+        except StopAsyncIteration:
+            return None
+
+    while taken := _wait(take()):
+        yield taken[0]
 
 
 @overload
 def blocking(work: Awaitable[T], /) -> T: ...
 @overload
-def blocking(work: AsyncIterator[T], /) -> Iterator[T]: ...
-def blocking(work: Awaitable[T] | AsyncIterator[T], /) -> T | Iterator[T]:
+def blocking(work: AsyncIterable[T], /) -> Iterator[T]: ...
+def blocking(work: Awaitable[T] | AsyncIterable[T], /) -> T | Iterator[T]:
     """Use any toolq coroutine or event stream from sync code. Safe across threads and forks.
 
     run = blocking(support.start("Where is ORD-1042?"))
     for event in blocking(run.events()): ...
     """
-    return _iterate(work) if isinstance(work, AsyncIterator) else wait_on(_loop(), work)
+    if isinstance(work, Awaitable):
+        return _wait(work)
+    if isinstance(work, AsyncIterable):
+        return _iterate(aiter(work))
+    raise InvalidInput(
+        f"blocking() takes a call such as run.result() or run.events(), not a {type(work).__name__}."
+    )
