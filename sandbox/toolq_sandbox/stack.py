@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from toolq import App
+from toolq.queue.current_app import current_app_carrier
 from toolq.queue.process import Process
 from toolq.sync import LoopThread, wait_on
 from toolq_orchestrator import Orchestrator
@@ -30,12 +31,12 @@ class Stack:
 
     def start(self) -> Self:
         app = self._app
-        queues = ["default", *(tool.queue for tool in app.tools.values())]
-        worker = Worker(app, **{"queues": queues, **self._worker_options})
+        worker = Worker(app, **{"queues": app.queues, **self._worker_options})
         process = Process(app.name, app.settings, [Orchestrator(app, environ=self._environ), worker])
         with contextlib.ExitStack() as exits:
             thread = LoopThread("toolq-stack")
             exits.callback(thread.stop)
+            thread.loop.call_soon_threadsafe(current_app_carrier())
             wait_on(thread.loop, process.__aenter__())
             exits.callback(lambda: wait_on(thread.loop, process.__aexit__()))
             self._exits = exits.pop_all()

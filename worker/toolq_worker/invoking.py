@@ -1,46 +1,23 @@
 """Calls the user's functions, `def` or `async def`, each where it cannot block the event loop."""
 
 import asyncio
+import contextlib
 import contextvars
 import functools
 import inspect
-import sys
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from toolq.queue.current_app import current_app_carrier
+from toolq.sync import outlasting_cancellation
 from toolq.tools.tool import is_async
+from toolq_worker import orm
 
 T = TypeVar("T")
 
 # Slots bound the calls that run in threads. This only leaves room for threads that outlive their timeout.
 _MOST_THREADS = 4096
-
-
-def _close_django_connections() -> None:
-    """What Django does around a request, and around a Celery task by signals that toolq's jobs do not send."""
-    database = sys.modules.get("django.db")
-    if database and sys.modules["django.conf"].settings.configured:
-        database.close_old_connections()
-
-
-def _with_fresh_connections(function: Callable[[], T]) -> T:
-    _close_django_connections()
-    try:
-        return function()
-    finally:
-        _close_django_connections()
-
-
-def uses_django() -> bool:
-    return "django.db" in sys.modules
-
-
-async def close_async_orm_connections() -> None:
-    """Django's async ORM runs every query on one thread of its own."""
-    from asgiref.sync import sync_to_async
-
-    await sync_to_async(_close_django_connections)()
 
 
 def run_to_end(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -52,24 +29,29 @@ def run_to_end(coroutine: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("A coroutine suspended outside the event loop.")
 
 
+def _run_in_thread(function: Callable[[], T]) -> T:
+    with orm.thread_scope():
+        try:
+            return function()
+        except StopIteration as error:  # a future cannot carry it, and would never finish
+            raise RuntimeError("The function raised StopIteration.") from error
+
+
 class Threads:
     def __init__(self) -> None:
-        self._pool = ThreadPoolExecutor(_MOST_THREADS, thread_name_prefix="toolq-tool")
+        self._pool = ThreadPoolExecutor(_MOST_THREADS, "toolq-tool", initializer=current_app_carrier())
 
     async def run(self, function: Callable[[], T]) -> T:
-        """A thread cannot be stopped, so this outlasts one cancellation: its caller learns the late result."""
-        work = functools.partial(contextvars.copy_context().run, _with_fresh_connections, function)
-        future = asyncio.get_running_loop().run_in_executor(self._pool, work)
-        try:
-            return await asyncio.shield(future)
-        except asyncio.CancelledError:
-            return await future
+        """Outlasts one cancellation, as the thread does."""
+        work = functools.partial(contextvars.copy_context().run, _run_in_thread, function)
+        return await outlasting_cancellation(asyncio.get_running_loop().run_in_executor(self._pool, work))
 
     async def invoke(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
-        if is_async(function):
-            return await function(*arguments)
-        result = await self.run(lambda: function(*arguments))
-        return await result if inspect.isawaitable(result) else result
+        result = function(*arguments) if is_async(function) else await self.run(lambda: function(*arguments))
+        if not inspect.isawaitable(result):
+            return result
+        async with orm.task_scope() if orm.uses_django() else contextlib.nullcontext():
+            return await result
 
     def close(self) -> None:
         self._pool.shutdown(wait=False)
