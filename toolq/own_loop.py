@@ -1,11 +1,14 @@
 """Runs the calls of a reply that the application got from a model itself."""
 
+import contextlib
+import json
 from collections.abc import Mapping
+from decimal import MAX_PREC, Context, Decimal
 from typing import TYPE_CHECKING, Any
 
 from toolq import limits
 from toolq.conversation import as_messages
-from toolq.errors import InvalidInput
+from toolq.errors import Conflict, InvalidInput, NotFound
 from toolq.history import entries_for
 from toolq.names import check_run_id
 from toolq.planning import CUT_OFF, not_runnable, plan_calls
@@ -17,12 +20,47 @@ from toolq.tools.tool import AnyTool
 if TYPE_CHECKING:
     from toolq.app import App
 
+_EXACT = Context(prec=MAX_PREC)
+
+
+def _as_data(reply: Any) -> Any:
+    if not hasattr(reply, "model_dump"):
+        return reply
+    # The SDKs build their objects unchecked, so Pydantic would warn of every field that a server gets wrong.
+    return reply.model_dump(mode="json", exclude_unset=True, warnings=False)
+
+
+def _canonical(arguments: bytes) -> bytes:
+    """The same for equal arguments: a reply that was kept in a database comes back reordered and respaced."""
+
+    def number(digits: str) -> tuple[str, Decimal]:
+        return "number", Decimal(digits).normalize(_EXACT)
+
+    try:
+        value = json.loads(arguments, parse_float=number, parse_int=number, object_hook=_by_key)
+        return ascii(value).encode()
+    except (ValueError, RecursionError, ArithmeticError):
+        return arguments
+
+
+def _by_key(fields: dict[str, Any]) -> dict[str, Any]:
+    return dict(sorted(fields.items()))
+
+
+async def _require_unused(app: "App", id: str) -> None:
+    """After a crash the model may answer without the calls that it made before, which have run."""
+    with contextlib.suppress(NotFound):
+        await Run(app, id).record()
+        raise Conflict(
+            f"Run {id!r} exists and this reply has none of its calls; use a new id for a new reply."
+        )
+
 
 async def execute(
     app: "App", reply: Any, tools: Mapping[str, AnyTool], id: str, timeout: float | None, **labels: Any
 ) -> list[dict[str, Any]]:
     check_run_id(id)
-    body = reply.model_dump(mode="json", exclude_unset=True) if hasattr(reply, "model_dump") else reply
+    body = _as_data(reply)
     provider = detect_provider(body)
     try:
         parsed = provider.parse(body, salt="")
@@ -30,13 +68,14 @@ async def execute(
         raise InvalidInput(f"The reply holds no usable turn: {error}") from None
     calls = parsed.calls
     if not calls:
+        await _require_unused(app, id)
         return []
     if len(calls) > limits.MAX_CALLS_PER_TURN:
         raise InvalidInput(
             f"The reply has {len(calls):,} calls, over the limit of {limits.MAX_CALLS_PER_TURN:,}."
         )
 
-    request = tuple(part for call in calls for part in (call.name.encode(errors="replace"), call.arguments))
+    request = tuple(part for call in calls for part in (call.name.encode(), _canonical(call.arguments)))
     run = new_run(app, id=id, request=request, deadline=None, **labels)
     run.record["external"] = True
     run.title = ", ".join(dict.fromkeys(call.name[:64] for call in calls[:10]))
