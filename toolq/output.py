@@ -1,44 +1,57 @@
 """A typed answer. The model gives it by calling a tool, which every API and compatible server supports."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
 from toolq.errors import ConfigurationError
+from toolq.providers.codec import decode_exact, encode
+from toolq.tools.arguments import InvalidArguments, Problem
+from toolq.tools.typed_parameters import TypedParameters
 
 ANSWER_TOOL = "final_answer"
-_MOST_PROBLEMS = 10
 
 
-class Output:
-    def __init__(self, adapter: TypeAdapter[Any], agent: str) -> None:
-        self._adapter = adapter
+class Output(TypedParameters):
+    """Checked as strictly as any tool's arguments.
+
+    A type with fields gives the tool those parameters. Any other is its one parameter, `value`.
+    """
+
+    def __init__(self, annotation: Any, agent: str) -> None:
         try:
-            schema = adapter.json_schema()
+            super().__init__({"value": annotation}, strict=False)
         except Exception as error:
-            raise ConfigurationError(f"The output of agent {agent!r} has no JSON Schema: {error}") from error
-        # A tool's parameters are an object, so anything else goes inside one.
-        self._wrapped = "properties" not in schema
-        if self._wrapped:
-            definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
-            schema = {"type": "object", "properties": {"value": schema}, "required": ["value"], **definitions}
-        self.schema = schema
+            raise ConfigurationError(
+                f"The output of agent {agent!r} is no type that a model can write ({type(error).__name__}): "
+                "use JSON types, dataclasses or Pydantic models."
+            ) from error
+        fields = _fields_of_value(self.schema)
+        self._has_fields, self.schema = fields is not None, fields or self.schema
 
-    def check(self, arguments: bytes | str) -> str:
-        """The answer's JSON, as `read` takes it. Raises ValueError with a message for the model."""
-        try:
-            text = arguments if isinstance(arguments, str) else arguments.decode()
-            if self._wrapped:
-                text = json.dumps(json.loads(text)["value"])
-            self.read(text)
-        except ValidationError as error:
-            problems = error.errors(include_input=False)[:_MOST_PROBLEMS]
-            places = [f"{'.'.join(map(str, each['loc'])) or 'answer'}: {each['msg']}" for each in problems]
-            raise ValueError("; ".join(places)) from None
-        except (KeyError, TypeError, RecursionError):
-            raise ValueError('it must be an object with the field "value"') from None
-        return text
+    def check(self, arguments: bytes) -> str:
+        """The answer's JSON, as `read` takes it. Raises InvalidArguments, with a message for the model."""
+        self.validate(arguments)
+        return (arguments if self._has_fields else encode(decode_exact(arguments)["value"])).decode()
 
-    def read(self, text: str) -> Any:
-        return self._adapter.validate_json(text)
+    def read(self, answer: str) -> Any:
+        return self.validate((answer if self._has_fields else f'{{"value":{answer}}}').encode())["value"]
+
+    def _convert(self, raw: bytes, rough: dict[str, Any]) -> dict[str, Any]:
+        if self._has_fields:
+            raw, rough = b'{"value":%b}' % raw, {"value": rough}
+        return super()._convert(raw, rough)
+
+    def _refusal(self, problems: Iterable[Problem]) -> InvalidArguments:
+        return super()._refusal((where[1:] if self._has_fields else where, what) for where, what in problems)
+
+
+def _fields_of_value(schema: dict[str, Any]) -> dict[str, Any] | None:
+    """The schema of `value` by itself, if that is an object with fields."""
+    reference = schema["properties"]["value"].get("$ref", "")
+    definitions, name = schema.get("$defs", {}), reference.rpartition("/")[2]
+    if "properties" not in definitions.get(name, ()):
+        return None
+    is_recursive = json.dumps(reference) in json.dumps(definitions)
+    needed = {key: each for key, each in definitions.items() if key != name or is_recursive}
+    return {**definitions[name], **({"$defs": needed} if needed else {})}

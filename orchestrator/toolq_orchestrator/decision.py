@@ -1,5 +1,6 @@
 """What a reply means for its run: calls to publish, an answer, a correction, or a named failure."""
 
+import contextlib
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ from toolq.output import ANSWER_TOOL, Output
 from toolq.planning import CUT_OFF, not_runnable, plan_calls
 from toolq.providers import Reply, Stop, ToolResult
 from toolq.store.claims import TurnCommit
+from toolq.tools.arguments import InvalidArguments
 from toolq_orchestrator.pinned import PinnedAgent
 
 _MOST_IN_A_ROW = {"cut": 2, "paused": 10, "invalid": 3}
@@ -42,15 +44,15 @@ class Memo:
     setbacks: int = 0
     has_called: bool = False  # a forced tool_choice has been satisfied
     carry: dict[str, Any] = field(default_factory=dict)
+    paused: str = ""  # the entries of a paused turn, which are sent but are not history yet
 
     @classmethod
     def read(cls, stored: bytes, resumed: int) -> Self:
         fields = orjson.loads(stored) if stored else {}
-        memo = cls(
-            **{name: fields[name] for name in fields.keys() & cls.__slots__}
-        )  # newer code may add some
+        known = fields.keys() & cls.__slots__  # newer code may add some
+        memo = cls(**{name: fields[name] for name in known})
         if memo.resumed != resumed:
-            return cls(memo.usage, resumed, has_called=memo.has_called, carry=memo.carry)
+            return cls(memo.usage, resumed, has_called=memo.has_called, carry=memo.carry, paused=memo.paused)
         return memo
 
     def count(self, reply: Reply) -> None:
@@ -72,7 +74,8 @@ class Decision:
         if len(reply.calls) > limits.MAX_CALLS_PER_TURN:
             raise Unusable(
                 "too_many_calls",
-                f"The model made {len(reply.calls):,} calls in a turn; the limit is {limits.MAX_CALLS_PER_TURN:,}.",
+                f"The model made {len(reply.calls):,} calls in a turn; "
+                f"the limit is {limits.MAX_CALLS_PER_TURN:,}.",
             )
         memo.count(reply)
         if reply.stop is Stop.CALLS:
@@ -89,10 +92,23 @@ class Decision:
             self._fail(reply.stop, f"{_FAILURES[reply.stop]} {reply.detail}".strip())
         if not self._commit.ending:
             self._check_budgets()
+        self._hold_if_paused()
         if not self._setback:
             memo.setback, memo.setbacks = "", 0
         self._commit.memo = orjson.dumps(memo)
         return self._commit
+
+    def _hold_if_paused(self) -> None:
+        """A paused turn may end in a server's call with no result, which no later message could follow.
+
+        So it enters the history only with its continuation, and never if the run ends before that.
+        """
+        reply, memo, commit = self._reply, self._memo, self._commit
+        held, memo.paused = [memo.paused.encode()] if memo.paused else [], ""
+        if reply.stop is Stop.PAUSED and not reply.calls and not commit.ending:
+            memo.paused, commit.entries = b",".join(held + commit.entries).decode(), []
+        elif reply.entry and commit.entries:
+            commit.entries[:0] = held
 
     def _refuse_calls(self, state: str, why: str) -> None:
         self._commit.calls = [item for call in self._reply.calls for item in not_runnable(call, state, why)]
@@ -140,11 +156,11 @@ class Decision:
         call = self._reply.calls[0]
         try:
             output = answer.check(call.arguments)
-        except ValueError as problem:
-            result = ToolResult(call.vendor_id, f"The answer is not valid: {problem}. Correct it.", True)
+        except InvalidArguments as problem:
+            result = ToolResult(call.vendor_id, f"{problem}\nCall {ANSWER_TOOL} again, corrected.", True)
             self._reply.calls = []  # it is answered here, not by a call record
             self._commit.entries.append(self._agent.provider.results_entry([result]))
-            self._try_again("invalid", "invalid_output", f"The model's answer stayed invalid: {problem}")
+            self._try_again("invalid", "invalid_output", f"The model's answer stayed invalid. {problem}")
         else:
             self._commit.entries.append(
                 self._agent.provider.results_entry([ToolResult(call.vendor_id, "Received.", False)])
@@ -155,13 +171,13 @@ class Decision:
         answer = self._agent.answer
         if answer is None:
             return self._succeed(None)
-        try:
-            return self._succeed(answer.check(self._reply.text))
-        except ValueError:
-            self._commit.entries.append(
-                self._agent.provider.user_entry(f"Give your answer by calling {ANSWER_TOOL}.")
-            )
-            return self._try_again("invalid", "invalid_output", f"The model never called {ANSWER_TOOL}.")
+        if self._reply.text.strip():  # small models write the arguments as their text
+            with contextlib.suppress(InvalidArguments):
+                return self._succeed(answer.check(self._reply.text.encode()))
+        self._commit.entries.append(
+            self._agent.provider.user_entry(f"Give your answer by calling {ANSWER_TOOL}.")
+        )
+        return self._try_again("invalid", "invalid_output", f"The model never called {ANSWER_TOOL}.")
 
     def _check_budgets(self) -> None:
         """The run would go on. Calls whose results the model could not read are not run."""

@@ -142,16 +142,18 @@ class Orchestrator:
         agent, route = self._agents.get(key) or await self._load_agent(*key)
         transcript = known.caught_up(claim, agent.provider)
         unread = entries_for(agent.provider, claim.unread)
-        if transcript.size + sum(map(len, unread)) > limits.MAX_HISTORY_BYTES:
+        memo = Memo.read(claim.memo, run.get("resumed", 0))
+        new = [*unread, memo.paused.encode()]
+        if transcript.size + sum(map(len, new)) > limits.MAX_HISTORY_BYTES:
             raise Unusable(
                 "history_too_large",
-                f"The history is over the limit of {limits.MAX_HISTORY_BYTES:,} bytes; start a new conversation.",
+                f"The history is over the limit of {limits.MAX_HISTORY_BYTES:,} bytes; "
+                "start a new conversation.",
             )
-        memo = Memo.read(claim.memo, run.get("resumed", 0))
         head, tail = agent.frame(
             "auto" if memo.has_called else agent.fields["tool_choice"], claim.system, memo.carry
         )
-        body = b"".join((head, b",".join(filter(None, transcript.entries + unread)), tail))
+        body = b"".join((head, b",".join(filter(None, transcript.entries + new)), tail))
         reader = agent.provider.stream(f"{run['nonce'][:8]}{run['turn']}", transcript.call_ids)
 
         if claim.rated:

@@ -24,8 +24,12 @@ function Conversations.retain(run)
 end
 
 function Conversations.release(run)
-  if redis_call('HINCRBY', key(run.conversation), 'live', -1) > 0 then return end
-  for _, name in ipairs(Conversations.keys(run.conversation)) do redis_call('PEXPIREAT', name, run.expires) end
+  local record = key(run.conversation)
+  -- Never before one of its runs, whose prompt and results point into the history, even if retention was cut.
+  local expires = tostring(math.max(run.expires, tonumber(redis_call('HGET', record, 'expires')) or 0))
+  redis_call('HSET', record, 'expires', expires)
+  if redis_call('HINCRBY', record, 'live', -1) > 0 then return end
+  for _, name in ipairs(Conversations.keys(run.conversation)) do redis_call('PEXPIREAT', name, expires) end
 end
 
 function Conversations.owe(run)
