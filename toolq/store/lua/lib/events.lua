@@ -1,7 +1,24 @@
 -- A run's event log, and the pushes that wake whoever is watching it.
 -- A process listens on one channel, its inbox. run.watchers maps an inbox to "end" or "all".
+-- "all" is good for one push, and each read of the log asks again, so a listener that has gone costs nothing.
 
+local COMES_BACK_WITHIN = 1000
 local pending = {}
+
+local function push(run, inbox, snapshot)
+  redis_call('PUBLISH', P .. 'inbox:' .. inbox, 'r' .. run.id .. '\n' .. snapshot)
+end
+
+-- The script is atomic, so the read that this prompts sees every event of the batch.
+local function wake_listeners(run)
+  for inbox, wants in pairs(run.watchers) do
+    if wants == 'all' then
+      push(run, inbox, '')
+      run.watchers[inbox], run.heard = 'end', now
+      Records.changed(run)
+    end
+  end
+end
 
 -- `members` is the inside of a JSON object.
 function Events.add(run, kind, job_name, members)
@@ -11,43 +28,30 @@ function Events.add(run, kind, job_name, members)
     pending[run] = events
   end
   events[#events + 1] = '[' .. NOW .. ',"' .. kind .. '","' .. job_name .. '",{' .. members .. '}]'
+  if run.watchers then wake_listeners(run) end
 end
 
 function Events.of_call(call, kind, members)
   Events.add(call.run, kind, call.name, '"tool":' .. encode(call.tool) .. ',' .. members)
 end
 
-local function push(run, level, message)
-  for inbox, wants in pairs(run.watchers or {}) do
-    if not level or wants == level then
-      if redis_call('PUBLISH', P .. 'inbox:' .. inbox, message) == 0 then run.watchers[inbox] = nil end
-    end
-  end
+-- Tells every watcher to look again.
+function Events.poke(run)
+  for inbox in pairs(run.watchers or {}) do push(run, inbox, '') end
 end
-
--- Tells watchers to look again.
-function Events.poke(run, level) push(run, level, 'r' .. run.id .. '\n') end
 
 function Events.announce_end(run)
-  if not run.watchers then return end
   local watchers = run.watchers
-  run.watchers = nil
+  if not watchers then return end
+  run.watchers, run.heard = nil, nil
   local snapshot = Records.run_snapshot(run)
-  local message = 'r' .. run.id .. '\n' .. (#snapshot < 65536 and snapshot or '')
-  for inbox in pairs(watchers) do redis_call('PUBLISH', P .. 'inbox:' .. inbox, message) end
+  for inbox in pairs(watchers) do push(run, inbox, #snapshot < 65536 and snapshot or '') end
 end
 
-function Events.listened_to(run)
-  for _, wants in pairs(run.watchers or {}) do
-    if wants == 'all' then return true end
-  end
-  return false
-end
+-- Ask after adding an event: by then, whoever was listening has been woken.
+function Events.listened_to(run) return now - (run.heard or 0) < COMES_BACK_WITHIN end
 
 function Events.flush()
-  for run, events in pairs(pending) do
-    Buffer.send('RPUSH', P .. 'events:' .. run.id, events)
-    if run.watchers then Events.poke(run, 'all') end
-  end
+  for run, events in pairs(pending) do Buffer.send('RPUSH', P .. 'events:' .. run.id, events) end
   pending = {}
 end
