@@ -1,9 +1,7 @@
 """The pytest plugin. It is loaded by every pytest run where toolq is installed, so it imports little."""
 
 import contextlib
-import tempfile
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -15,17 +13,19 @@ if TYPE_CHECKING:
 
 @pytest.fixture
 def toolq() -> Iterator[Callable[..., "Sandbox"]]:
-    """`toolq(app, *script, **settings)` runs the app for this test, on an empty Redis and a scripted model."""
-    from toolq_sandbox.server import EmbeddedRedis
-    from toolq_sandbox.testing import running
+    """`toolq(app, *script, **settings)` runs the app for this test, on an empty Redis and a scripted model.
 
+    The test fails if its script raises, or if the model gets a request that its vendor would refuse.
+    """
+    from toolq_sandbox.testing import Sandbox
+
+    sandboxes: list[Sandbox] = []
     with contextlib.ExitStack() as exits:
-        directory = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="toolq-")))
-        redis = exits.enter_context(EmbeddedRedis(directory))
 
-        def start(app: "App", *script: Any, **settings: Any) -> "Sandbox":
-            sandbox = exits.enter_context(running(app, redis.url, settings))
-            sandbox.model.script(*script)
-            return sandbox
+        def start(app: "App", *script: Any, **settings: Any) -> Sandbox:
+            sandboxes.append(exits.enter_context(Sandbox(app, *script, **settings)))
+            return sandboxes[-1]
 
         yield start
+    if violations := [each for sandbox in sandboxes for each in sandbox.model.violations]:
+        pytest.fail("\n".join(violations), pytrace=False)

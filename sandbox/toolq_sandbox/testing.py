@@ -1,40 +1,90 @@
-"""What the `toolq` pytest fixture hands to a test."""
+"""An app on a Redis and a scripted model of its own, for its tests. The `toolq` fixture makes these."""
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, Self
 
-from toolq import App, CallRecord, blocking
-from toolq_sandbox.model import ScriptedModel
+from toolq import App, CallRecord, CallState, RunRecord, RunState, blocking
+from toolq.settings import read_settings
+from toolq_sandbox.model import Reply, ScriptedModel
+from toolq_sandbox.model.server import Responder
+from toolq_sandbox.server import EmbeddedRedis
 from toolq_sandbox.stack import Stack
+
+# Waits that only the test can end, and waits behind those.
+_HELD = ("approval", "operator", "webhook", "key", "earlier_call")
+_POLL_SECONDS = 0.01
 
 
 class Sandbox:
-    """An app running in this process, against `model`."""
+    """As a context manager, runs `app` in this process on an empty Redis, against `model`, without backoff.
 
-    def __init__(self, app: App, model: ScriptedModel) -> None:
-        self.app, self.model = app, model
+    `script` is the model's replies, in order. Keywords override the app's settings meanwhile.
+    The methods block, and work in sync and async tests alike.
+    """
+
+    def __init__(self, app: App, *script: Reply | Responder, **settings: Any) -> None:
+        self.app, self.model = app, ScriptedModel()
+        self.model.script(*script)
+        self._settings = {"backoff_seconds": 0, **settings}
+
+    def __enter__(self) -> Self:
+        app = self.app
+        with contextlib.ExitStack() as exits:
+            directory = exits.enter_context(tempfile.TemporaryDirectory(prefix="toolq-"))
+            redis = exits.enter_context(EmbeddedRedis(Path(directory)))
+            exits.callback(setattr, app, "_settings", app._settings)
+            exits.callback(self._disconnect)
+            app.settings = read_settings(
+                **app.settings.model_dump() | self._settings | {"redis_url": redis.url}
+            )
+            exits.enter_context(self.model)
+            exits.enter_context(Stack(app, self.model.environ))
+            self._exits = exits.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exits.close()
+
+    def _disconnect(self) -> None:
+        """An event loop that outlives the test would go on calling a server that has gone."""
+        for loop, store in list(self.app._stores.items()):
+            with contextlib.suppress(RuntimeError):  # that loop is closed
+                loop.call_soon_threadsafe(store.abandon)
 
     def calls(self, tool: str | None = None) -> list[CallRecord]:
-        """Every call made so far, or those of one tool, in order. Works in sync and async tests."""
-        return [call for call in blocking(self._calls()) if tool in (None, call.tool)]
+        """Every call made so far, or those of one tool, in order."""
+        return [call for _, calls in blocking(self._records()) for call in calls if tool in (None, call.tool)]
 
-    async def _calls(self) -> list[CallRecord]:
+    def settle(self, timeout: float = 30) -> None:
+        """Wait until every run has ended or waits for a person or a webhook, and every hook has run."""
+        deadline, before = time.monotonic() + timeout, None
+        while True:
+            records = blocking(self._records())
+            busy = [run for run, calls in records if _is_busy(run, calls)]
+            if not busy and records == before:  # twice, since the records are not read at one instant
+                return
+            if busy and time.monotonic() > deadline:
+                doing = busy[0].waiting or "a hook has not succeeded"
+                raise TimeoutError(f"Run {busy[0].id} has not settled after {timeout:g} s: {doing}.")
+            before = records
+            time.sleep(_POLL_SECONDS)
+
+    async def _records(self) -> list[tuple[RunRecord, list[CallRecord]]]:
         page = await self.app.runs(limit=500)
         runs = page.runs
         while page.next:
             page = await self.app.runs(limit=500, before=page.next)
             runs += page.runs
-        return [call for run in reversed(runs) for call in await self.app.run(run.id).calls()]
+        return [(run, await self.app.run(run.id).calls()) for run in reversed(runs)]
 
 
-@contextlib.contextmanager
-def running(app: App, redis_url: str, settings: dict[str, Any]) -> Iterator[Sandbox]:
-    """Backoff is skipped. On the way out, the app gets its own settings back."""
-    own = app._settings
-    app.settings = app.settings.model_copy(update={"redis_url": redis_url, "backoff_seconds": 0, **settings})
-    try:
-        with ScriptedModel() as model, Stack(app, model.environ):
-            yield Sandbox(app, model)
-    finally:
-        app._settings = own
+def _is_busy(run: RunRecord, calls: list[CallRecord]) -> bool:
+    if run.pending_hooks or (run.state is RunState.RUNNING and not any(call.waiting_for for call in calls)):
+        return True
+    active = (CallState.QUEUED, CallState.RUNNING, CallState.WAITING)
+    return run.state is not RunState.QUEUED and any(
+        call.state in active and call.waiting_for not in _HELD for call in calls
+    )
