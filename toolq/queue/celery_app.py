@@ -4,12 +4,22 @@ from collections.abc import Callable
 from typing import Any
 
 from celery import Celery
+from celery.loaders.base import BaseLoader
 from kombu import Connection
+
+
+class _Loader(BaseLoader):  # type: ignore[misc]
+    def read_configuration(self, env: str = "") -> None:
+        """CELERY_CONFIG_MODULE names the application's settings."""
+
+    def import_default_modules(self) -> list[Any]:
+        """Its signal would make the application's Celery import its tasks and run Django's checks."""
+        return []
 
 
 class PrivateCelery(Celery):  # type: ignore[misc]
     def __init__(self, connect: Callable[[], Connection]) -> None:
-        super().__init__("toolq", set_as_current=False, fixups=[])
+        super().__init__("toolq", set_as_current=False, fixups=[], loader=_Loader, backend="disabled")
         self._connect = connect
         self.conf.update(
             accept_content=["json"],

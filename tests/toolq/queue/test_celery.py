@@ -61,12 +61,10 @@ async def test_inspect_ping_sees_every_process_even_a_saturated_one(model, tmp_p
             await until(lambda: all(process.is_ready() for process in processes))
             assert server.client.keys("_kombu*") == []  # which a killed process would leave behind
 
+            inspect = ["inspect", "ping", "--json", "-t", "2"]
             ping = await asyncio.to_thread(
                 subprocess.run,
-                [
-                    sys.executable,
-                    *["-m", "celery", "-A", "toolq.queue.control", "inspect", "ping", "--json", "-t", "2"],
-                ],
+                [sys.executable, "-m", "celery", "-A", "toolq.queue.control", *inspect],
                 env={**os.environ, "TOOLQ_REDIS_URL": server.url},
                 capture_output=True,
             )

@@ -10,6 +10,7 @@ from tests.support.proxy import Proxy
 from tests.support.redis_server import RedisServer
 from tests.support.rig import leases_pass, outcomes, rig_on
 from tests.support.waiting import call_in
+from toolq.store.base import BaseStore
 from toolq_sandbox.model import call
 
 
@@ -46,11 +47,14 @@ async def test_an_outage_longer_than_a_lease_makes_no_write_unknown_and_loses_no
     proxy.cut() if outage == "cut" else server.kill()
     rig.ledger.open("meanwhile")
     await leases_pass(rig.app, 1.5)
-    if outage == "cut":
-        proxy.mend()
-    else:
+    proxy.cut()
+    if outage == "two restarts":
         server.start().kill()
         server.start()
+    early_bird = BaseStore(rig.app.name, rig.app.settings.model_copy(update={"redis_url": server.url}))
+    await early_bird.upkeep()  # another process is back before the worker can renew
+    await early_bird.close()
+    proxy.mend()
 
     await call_in(run, "succeeded")
     await leases_pass(rig.app, 1.25)
