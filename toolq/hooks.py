@@ -38,30 +38,32 @@ class Hooks:
             )
 
 
-# An error that a hook swallows is raised again: no hook can hide a failure from toolq or from another.
+@contextmanager
+def _noting(failures: list[BaseException]) -> Iterator[None]:
+    """So that an error can be raised again if a hook swallows it: none may hide one from toolq or another."""
+    try:
+        yield
+    except BaseException as error:
+        failures.append(error)
+        raise
 
 
 @contextmanager
 def _around(function: Callable[[Call], Any], call: Call) -> Iterator[None]:
-    hook, failure = function(call), None
-    with contextmanager(lambda: hook)() if inspect.isgenerator(hook) else hook:
-        try:
-            yield
-        except BaseException as error:
-            failure = error
-            raise
-    if failure is not None:
-        raise failure
+    failures: list[BaseException] = []
+    hook = function(call)
+    with contextmanager(lambda: hook)() if inspect.isgenerator(hook) else hook, _noting(failures):
+        yield
+    if failures:
+        raise failures[0]
 
 
 @asynccontextmanager
 async def _around_async(function: Callable[[Call], Any], call: Call) -> AsyncIterator[None]:
-    hook, failure = function(call), None
+    failures: list[BaseException] = []
+    hook = function(call)
     async with asynccontextmanager(lambda: hook)() if inspect.isasyncgen(hook) else hook:
-        try:
+        with _noting(failures):
             yield
-        except BaseException as error:
-            failure = error
-            raise
-    if failure is not None:
-        raise failure
+    if failures:
+        raise failures[0]
