@@ -93,8 +93,8 @@ class ClientStore(BaseStore):
             outcome = await send(b"")
             if outcome == b"needs_pin":
                 outcome = await send(run.pin)
-        except Unavailable as error:  # only the reply may have been lost
-            error.add_note(f"To try again without starting two runs, pass id={run.record['id']!r}.")
+        except Unavailable as outage:  # only the reply may have been lost
+            outage.add_note(f"To try again without starting two runs, pass id={run.record['id']!r}.")
             raise
         if outcome in _START_REFUSALS:
             error, sentence = _START_REFUSALS[outcome]
