@@ -36,10 +36,37 @@ class Service:
 
     def __post_init__(self) -> None:
         check_positive(f"The timeout of service {self.name!r}", self.timeout)
-        if isinstance(self.base_url, str) and urlsplit(self.base_url).scheme not in ("http", "https"):
+        if not (self.base_url is None or callable(self.base_url)):
+            self._checked(self.base_url)
+        for name, value in self.headers.items():
+            if not (isinstance(value, str) and value.isascii() and value.isprintable()):
+                raise ConfigurationError(
+                    f"The header {name!r} of service {self.name!r} must be one line of ASCII text; "
+                    "for a value that depends on the call, use auth=Header(...)."
+                )
+        if isinstance(self.auth, str | tuple | Mapping):
             raise ConfigurationError(
-                f"The base_url of service {self.name!r} must start with https:// or http://."
+                f"The auth of service {self.name!r} must be from toolq.auth, an httpx.Auth or a function."
             )
+
+    def _checked(self, base_url: object) -> str:
+        try:
+            parts = urlsplit(base_url if isinstance(base_url, str) else "")
+            is_url = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            is_url = False
+        if not is_url:
+            raise ConfigurationError(
+                f"The base_url of service {self.name!r} must look like https://host/path."
+            )
+        if "@" in parts.netloc or parts.query or parts.fragment:
+            raise ConfigurationError(
+                f"The base_url of service {self.name!r} cannot have a login or a query; use auth=."
+            )
+        return parts.geturl().strip()
+
+    def _base_url_for(self, call: Call) -> str:
+        return self._checked(self.base_url(call) if callable(self.base_url) else self.base_url)
 
     @property
     def http(self) -> "httpx.AsyncClient":
@@ -65,8 +92,8 @@ class Service:
     ) -> "OpenAPITools":
         """Declare a tool for each operation whose id or tag is in `include`.
 
-        `fixed` maps a parameter to a key of the run's context, or to a function of the call, and hides it from
-        the model. `options` apply to every tool, and `overrides` to the operations that it names.
+        `fixed` maps a parameter to a key of the run's context, or to a function of the call, and hides it
+        from the model. `options` apply to every tool, and `overrides` to the operations that it names.
         """
         from toolq.openapi.tools import import_tools  # most apps never need it
 

@@ -11,7 +11,7 @@ Per = Literal["tenant"] | None
 
 _RATE = re.compile(r"\s*([1-9]\d*)\s*/\s*(\d+(?:\.\d+)?)?\s*([a-z]+)\s*", re.IGNORECASE)
 _UNIT_MS = {
-    **dict.fromkeys(("ms",), 1),
+    "ms": 1,
     **dict.fromkeys(("s", "sec", "second", "seconds"), 1000),
     **dict.fromkeys(("m", "min", "minute", "minutes"), 60_000),
     **dict.fromkeys(("h", "hour", "hours"), 3_600_000),
@@ -23,6 +23,10 @@ _UNIT_MS = {
 class Throttle:
     name: str  # service:NAME, tool:NAME or model:NAME
     rule: dict[str, Any]  # as the store reads it
+
+    @property
+    def has_rate(self) -> bool:
+        return "rate" in self.rule
 
     @classmethod
     def declare(

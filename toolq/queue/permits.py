@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from toolq.store.claims import Rated
 from toolq.store.jobs import JobStore
 
-MARGIN = 0.03  # of the window: how long a request may take to arrive when its answer is too slow to wait for
+MARGIN = 0.03  # of the window: how long a request may take to arrive, where nothing shows that it has
 _FRESH_SECONDS = 1.0  # the store counts an unreported permit for well over this
 
 
@@ -24,25 +24,23 @@ class Permit:
         self.window = min((each.window for each in rated), default=_FRESH_SECONDS)
         self._timer = asyncio.get_running_loop().call_later(min(_FRESH_SECONDS, self.window), self.lapse)
         self.is_fresh = True
-        self._is_reported = False
 
     def use(self) -> None:
         self.is_fresh = False
         self._timer.cancel()
 
     def report_within(self, seconds: float) -> None:
-        """The request is on its way. Count it from its answer, or from `seconds` on if that is sooner."""
+        """The request is on its way. Count it from `seconds` on, unless it is reported before."""
         self.use()
         self._timer = asyncio.get_running_loop().call_later(seconds, self.report)
 
     def report(self, seconds_ago: float = 0) -> None:
+        """Count it from then. A later report corrects an earlier one."""
         self.use()
-        if not self._is_reported:
-            self._is_reported = True
-            for rated in self._rated:
-                self._store.report_request(rated, self._member, seconds_ago)
+        for rated in self._rated:
+            self._store.report_request(rated, self._member, seconds_ago)
 
     def lapse(self) -> None:
-        """No request came through toolq's client, so the permit stands for the start of the call."""
+        """No request came through toolq's client, so it counts from a margin after the call began."""
         if self.is_fresh:
-            self.report(max(time.monotonic() - self._granted - MARGIN * self.window, 0))
+            self.report(time.monotonic() - self._granted - MARGIN * self.window)

@@ -1,151 +1,143 @@
 """Resolves a service's credentials for a call, on the worker. They go nowhere but into the request."""
 
-import asyncio
-import base64
-import hashlib
-import time
-from collections import defaultdict
-from collections.abc import AsyncGenerator, Awaitable, Callable
+import json
+import re
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import aclosing, closing, suppress
 from typing import Any
-from urllib.parse import quote_plus
+from urllib.parse import quote, quote_plus
 
 import httpx
 
-from toolq import Call, ConfigurationError, Retry
-from toolq.auth import Auth, Basic, Bearer, Header, OAuth2, Secret, Token
-from toolq.redaction import redacted_traceback
+from toolq import Call, ConfigurationError
+from toolq.auth import Auth, Basic, Bearer, Header, OAuth2, Secret
+from toolq_worker.connectors.oauth import Grant, Tokens, basic_login
 from toolq_worker.invoking import Threads
 
-_EARLY_SECONDS = 30  # a token this close to its expiry may not survive the trip
-_DEFAULT_LIFETIME = 3600
+Flow = AsyncGenerator[httpx.Request, httpx.Response]
+
+_CREDENTIAL_NAME = re.compile(
+    r"auth|key|token|secret|passw|credential|cookie|session|signature", re.IGNORECASE
+)
+_KEY_PARAMETER = re.compile(r".*(api.?key|access.?(key|token)|auth.?token|secret|password)", re.IGNORECASE)
+_CREDENTIAL_VALUE = re.compile(r"(?=.*\d)[\w+=.~-]{20,}")
 
 
-class CredentialsUnavailable(Exception):
-    """No request was sent."""
+class Secrets(list[str]):
+    """Text to keep out of results, errors and logs."""
+
+    def add(self, secret: str) -> str:
+        """Also in the spellings in which a URL or an API's JSON would echo it."""
+        for spelling in (secret, quote(secret, safe=""), quote_plus(secret), json.dumps(secret)[1:-1]):
+            if spelling not in self:
+                self.append(spelling)
+        return secret
+
+    def add_header(self, value: str) -> None:
+        self.add(value)
+        self.add(value.rpartition(" ")[2])  # without "Bearer" and the like
+
+    def add_credentials_among(self, fields: Mapping[str, str]) -> None:
+        """Not all of them: hiding an API's version or a company's name would falsify results."""
+        for name, value in fields.items():
+            if _CREDENTIAL_NAME.search(name) or _CREDENTIAL_VALUE.fullmatch(value):
+                self.add_header(value)
+
+    def add_keys_in(self, url: httpx.URL) -> None:
+        """Those that a tool has put in the query itself. A cursor, or a filter named `key`, is no secret."""
+        for name, value in url.params.items() if url.query else ():
+            if _KEY_PARAMETER.fullmatch(name):
+                self.add(value)
 
 
-def _basic(username: str, password: str) -> str:
-    return base64.b64encode(f"{username}:{password}".encode()).decode()
-
-
-class Tokens:
-    """A process's OAuth2 tokens. However many calls need one, there is one request for it."""
-
-    def __init__(self, post: Callable[[httpx.Request], Awaitable[httpx.Response]]) -> None:
-        self._post = post
-        self._tokens: dict[str, Token] = {}
-        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-
-    async def get(self, grant: OAuth2, url: str, client_id: str, secret: str, rejected: str | None) -> str:
-        key = hashlib.sha256(
-            repr((url, client_id, secret, grant.scopes, grant.parameters)).encode()
-        ).hexdigest()
-
-        def is_usable(token: Token | None) -> bool:
-            return token is not None and token.value != rejected and token.expires_at > time.time()
-
-        async with self._locks[key]:
-            token = self._tokens.get(key)
-            if not is_usable(token) and grant.store:
-                token = await grant.store.get(key)
-            if token is None or not is_usable(token):
-                token = await self._fetch(grant, url, client_id, secret)
-                if grant.store:
-                    await grant.store.put(key, token)
-            self._tokens[key] = token
-            return token.value
-
-    async def _fetch(self, grant: OAuth2, url: str, client_id: str, secret: str) -> Token:
-        form, headers = (
-            {"grant_type": "client_credentials", **grant.parameters},
-            {"accept": "application/json"},
-        )
-        if grant.scopes:
-            form["scope"] = grant.scopes if isinstance(grant.scopes, str) else " ".join(grant.scopes)
-        if grant.send_secret_in == "body":
-            form |= {"client_id": client_id, "client_secret": secret}
-        else:
-            headers["authorization"] = f"Basic {_basic(quote_plus(client_id), quote_plus(secret))}"
-        asked = time.time()
-        response = await self._post(httpx.Request("POST", url, data=form, headers=headers))
-        if response.is_client_error and response.status_code not in (408, 429):
-            raise ConfigurationError(
-                f"The token endpoint refused the client credentials ({response.status_code})."
-            )
-        answer = response.raise_for_status().json()
-        lifetime = float(answer.get("expires_in") or _DEFAULT_LIFETIME)
-        return Token(answer["access_token"], asked + max(lifetime - _EARLY_SECONDS, lifetime / 2))
-
-
-class CallAuth(httpx.Auth):
-    """One call's authentication. Whatever it puts in a request is added to `secrets`, to be kept out of text."""
+class Credentials:
+    """One call's authentication with one service. Whatever it puts in a request is added to `secrets`."""
 
     def __init__(
-        self, auth: "Auth", call: Call, secrets: list[str], tokens: Tokens, threads: Threads
+        self,
+        auth: "Auth",
+        call: Call,
+        secrets: Secrets,
+        tokens: Tokens,
+        threads: Threads,
+        send_for_token: Callable[[httpx.Request], Awaitable[httpx.Response]],
     ) -> None:
         self._auth: Any = auth
         self._call, self._secrets, self._tokens, self._threads = call, secrets, tokens, threads
+        self._send_for_token = send_for_token
 
-    def _remember(self, secret: str) -> str:
-        if secret not in self._secrets:
-            self._secrets.append(secret)
-        return secret
+    async def flow(self, request: httpx.Request) -> Flow:
+        """As `httpx.Auth.async_auth_flow`: yields each request to send, and is sent its response."""
+        auth = self._auth
+        if callable(auth) and not isinstance(auth, httpx.Auth):
+            auth = self._auth = await self._threads.invoke(auth, self._call)
+        if isinstance(auth, httpx.Auth):
+            plain = _field_values(request)
+            async with aclosing(self._flow_of(auth, request)) as flow:
+                with suppress(StopAsyncIteration):
+                    request = await anext(flow)
+                    while True:
+                        for added in _field_values(request) - plain:
+                            self._secrets.add_header(added)
+                        request = await flow.asend((yield request))
+        elif isinstance(auth, OAuth2):
+            token = await self._authorize(request, auth)
+            if (yield request).status_code == httpx.codes.UNAUTHORIZED:
+                await self._authorize(request, auth, rejected=token)
+                yield request
+        else:
+            request.headers.update(await self._header(auth))
+            yield request
 
     async def _value(self, secret: Secret) -> str:
-        value = secret if isinstance(secret, str) else await self._threads.invoke(secret, self._call)
+        value = await self._threads.invoke(secret, self._call) if callable(secret) else secret
         if not (isinstance(value, str) and value.strip().isprintable()):
             raise ConfigurationError("A credential must be one line of text.")
         return value.strip()
 
-    async def _header(self, rejected: str | None = None) -> tuple[str, str] | None:
-        """The header to send, or None if the scheme is an `httpx.Auth`."""
-        try:
-            if callable(self._auth) and not isinstance(self._auth, httpx.Auth):
-                self._auth = await self._threads.invoke(self._auth, self._call)
-            auth, remember = self._auth, self._remember
-            if isinstance(auth, Header):
-                return auth.name, remember(await self._value(auth.value))
-            if isinstance(auth, Bearer):
-                return "authorization", f"Bearer {remember(await self._value(auth.token))}"
-            if isinstance(auth, Basic):
-                login = _basic(await self._value(auth.username), remember(await self._value(auth.password)))
-                return "authorization", f"Basic {remember(login)}"
-            if isinstance(auth, OAuth2):
-                url, client_id = await self._value(auth.token_url), await self._value(auth.client_id)
-                secret = remember(await self._value(auth.client_secret))
-                return (
-                    "authorization",
-                    f"Bearer {remember(await self._tokens.get(auth, url, client_id, secret, rejected))}",
-                )
-            if isinstance(auth, httpx.Auth):
-                return None
-            raise ConfigurationError(
-                f"auth must be from toolq.auth or an httpx.Auth, not {type(auth).__name__}."
-            )
-        except Retry:
-            raise
-        except Exception as error:
-            self._call.log.warning("No credentials", traceback=redacted_traceback(error, self._secrets))
-            is_final = isinstance(error, ConfigurationError)
-            raise CredentialsUnavailable(str(error) if is_final else "", is_final) from None
+    async def _secret(self, secret: Secret) -> str:
+        return self._secrets.add(await self._value(secret))
 
-    async def async_auth_flow(self, request: httpx.Request) -> AsyncGenerator[httpx.Request, httpx.Response]:
-        if header := await self._header():
-            request.headers[header[0]] = header[1]
-            response = yield request
-            if response.status_code == httpx.codes.UNAUTHORIZED and isinstance(self._auth, OAuth2):
-                request.headers.update([await self._header(header[1].removeprefix("Bearer ")) or header])
-                yield request
-            return
-        plain = {*request.headers.values(), *request.url.params.values()}
-        flow = self._auth.async_auth_flow(request)
-        try:
-            request = await anext(flow)
-            while True:
-                for added in {*request.headers.values(), *request.url.params.values()} - plain:
-                    self._remember(added.rpartition(" ")[2])
-                request = await flow.asend((yield request))
-        except StopAsyncIteration:
-            return
-        finally:
-            await flow.aclose()
+    async def _header(self, auth: object) -> dict[str, str]:
+        if isinstance(auth, Header):
+            value = await self._value(auth.value)
+            self._secrets.add_header(value)
+            return {auth.name: value}
+        if isinstance(auth, Bearer):
+            return {"authorization": f"Bearer {await self._secret(auth.token)}"}
+        if isinstance(auth, Basic):
+            username, password = await self._value(auth.username), await self._secret(auth.password)
+            self._secrets.add_credentials_among({"username" if password else "key": username})
+            return {"authorization": f"Basic {self._secrets.add(basic_login(username, password))}"}
+        raise ConfigurationError(f"auth must be from toolq.auth or an httpx.Auth, not {type(auth).__name__}.")
+
+    async def _authorize(self, request: httpx.Request, auth: OAuth2, rejected: str | None = None) -> str:
+        url, client_id = await self._value(auth.token_url), await self._value(auth.client_id)
+        grant = Grant(auth, url, client_id, await self._secret(auth.client_secret), self._send_for_token)
+        token = self._secrets.add(await self._tokens.get(grant, rejected))
+        request.headers["authorization"] = f"Bearer {token}"
+        return token
+
+    def _flow_of(self, auth: httpx.Auth, request: httpx.Request) -> Flow:
+        kind = type(auth)
+        is_blocking = kind.sync_auth_flow is not httpx.Auth.sync_auth_flow
+        if is_blocking and kind.async_auth_flow is httpx.Auth.async_auth_flow:
+            return self._flow_in_threads(auth, request)
+        return auth.async_auth_flow(request)
+
+    async def _flow_in_threads(self, auth: httpx.Auth, request: httpx.Request) -> Flow:
+        def step(response: Any) -> httpx.Request | None:
+            with suppress(StopIteration):
+                return flow.send(response)
+            return None
+
+        with closing(auth.sync_auth_flow(request)) as flow:
+            response = None
+            while outgoing := await self._threads.invoke(step, response):
+                response = yield outgoing
+
+
+def _field_values(request: httpx.Request) -> set[str]:
+    about_the_request = ("host", "content-type", "content-length", "accept", "date")
+    headers = (value for name, value in request.headers.items() if name not in about_the_request)
+    return {*headers, *request.url.params.values()}

@@ -1,0 +1,41 @@
+"""Reads a response's body into memory, up to a limit."""
+
+from contextlib import aclosing
+
+import httpx
+
+from toolq import limits
+from toolq_worker.connectors.errors import ResponseTooLarge
+
+_ERROR_BYTES = 2**20
+_ABOUT_THE_WIRE = (b"content-encoding", b"content-length", b"transfer-encoding")
+
+
+def with_body(response: httpx.Response, body: bytes) -> httpx.Response:
+    """The response with a body that is already decompressed."""
+    headers = response.headers.raw
+    if body and "content-encoding" in response.headers:
+        headers = [(name, value) for name, value in headers if name.lower() not in _ABOUT_THE_WIRE]
+    return httpx.Response(
+        response.status_code,
+        headers=headers,
+        stream=httpx.ByteStream(body),
+        request=response.request,
+        extensions=response.extensions,
+    )
+
+
+async def read_bounded(response: httpx.Response) -> httpx.Response:
+    """The limit counts decompressed bytes. Of an error the status matters, so its body may be cut short."""
+    limit = limits.MAX_RESULT_BYTES if response.is_success else _ERROR_BYTES
+    chunks, size = [], 0
+    try:
+        async with aclosing(response):
+            async for chunk in response.aiter_bytes():
+                chunks.append(chunk)
+                if (size := size + len(chunk)) > limit:
+                    raise ResponseTooLarge(f"the service's answer is over the limit of {limit:,} bytes")
+    except httpx.RequestError:
+        if response.is_success:
+            raise
+    return with_body(response, b"".join(chunks))

@@ -1,0 +1,116 @@
+"""Holds a running call's requests to its service's rate and to any Retry-After."""
+
+import asyncio
+import itertools
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from toolq import Service
+from toolq.queue.job import Job
+from toolq.queue.permits import MARGIN, Permit
+from toolq.store.jobs import JobStore
+
+_LONGEST_DELAY_SECONDS = 0.25
+_REMEMBERED_ANSWERS = 64
+_TELLING_ANSWERS = 4  # of fewer, even the quickest may have been held up
+_AFFORDABLE_MARGINS = 1.5
+_CLAIM_VOUCHES_SECONDS = 1
+
+
+class Waits:
+    """An attempt's waits, which do not count toward its timeout. Waits side by side count once."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._until = job, 0.0
+
+    async def sleep(self, seconds: float) -> None:
+        now = time.monotonic()
+        self._job.deadline += max(now + seconds - max(self._until, now), 0)
+        self._until = max(self._until, now + seconds)
+        await asyncio.sleep(seconds)
+
+
+class Arrivals:
+    """Works out from when a service's requests count.
+
+    An answer that takes longer than the service's quickest may have been held up on its way there, so its
+    request counts from that much later. That time is lost to the rate. Where it would lose too much, as the
+    service's own speed varies, a request counts from a fixed margin after it left.
+    """
+
+    def __init__(self) -> None:
+        self._recent: deque[float] = deque(maxlen=_REMEMBERED_ANSWERS)
+        self._usual_delay = 0.0
+
+    @contextmanager
+    def watch(self, permit: Permit) -> Iterator[Callable[[], None]]:
+        """Wraps one request. Yields what to call when it leaves."""
+        margin, left = MARGIN * permit.window, time.monotonic()
+
+        def on_departure() -> None:
+            nonlocal left
+            left = time.monotonic()
+            permit.report_within(margin)
+
+        try:
+            yield on_departure
+        except BaseException:
+            permit.report(max(time.monotonic() - left - margin, 0))
+            raise
+        took = time.monotonic() - left
+        permit.report(max(took - self._delay_within(took, margin), 0))
+
+    def _delay_within(self, took: float, margin: float) -> float:
+        """How much of an answer's time may have passed before its request arrived."""
+        self._recent.append(took)
+        quickest = min(self._recent) if len(self._recent) > _TELLING_ANSWERS else 0
+        delay = min(took - quickest + margin / 3, max(_LONGEST_DELAY_SECONDS, 2 * margin))
+        if quickest:
+            self._usual_delay += (delay - self._usual_delay) / _REMEMBERED_ANSWERS
+        return delay if self._usual_delay < _AFFORDABLE_MARGINS * margin else margin
+
+
+class Pacer:
+    """One attempt's turns at one service."""
+
+    def __init__(self, store: JobStore, service: Service, tenant: str, token: str, waits: Waits) -> None:
+        self._store, self._throttle, self._tenant, self._waits = store, service.throttle, tenant, waits
+        self._members = itertools.chain([token], (f"{token}.{n}" for n in itertools.count()))
+        self._line = asyncio.Lock()  # of a call's many parallel requests, only one asks the store at a time
+        self._prepaid: Permit | None = None
+        self._admitted_until = 0.0
+
+    def admitted(self, permit: Permit | None) -> None:
+        """The call's claim has just checked for pauses, and paid for one request if there is a rate."""
+        self._prepaid = permit
+        if not self._throttle.has_rate:
+            self._admitted_until = time.monotonic() + _CLAIM_VOUCHES_SECONDS
+
+    async def turn(self) -> Permit | None:
+        """Waits until one request may be sent. Returns its permit, if the service has a rate."""
+        async with self._line:
+            # The first member is the claim's, so a permit that lapsed unused is renewed, not paid twice.
+            member = next(self._members)
+            if self._admitted_until > time.monotonic():
+                self._admitted_until = 0
+                return None
+            permit = self._prepaid if self._prepaid and self._prepaid.is_fresh else await self._ask(member)
+            if permit:
+                permit.use()
+            return permit
+
+    async def _ask(self, member: str) -> Permit | None:
+        has_waited = False
+        while True:
+            rated, wait = await self._store.take_request(
+                self._throttle.name, self._tenant, member, has_waited
+            )
+            if not wait:
+                return Permit(self._store, [rated], member) if rated.window else None
+            await self._waits.sleep(wait)
+            has_waited = True
+
+    async def pause_everyone(self, seconds: float) -> None:
+        await self._store.throttle(self._throttle.name, self._tenant, seconds)

@@ -1,0 +1,52 @@
+"""A process's connection pools, and the moment at which a request leaves one."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+
+import aiohttp
+import httpx
+from httpx_aiohttp import AiohttpTransport
+
+from toolq import Service
+from toolq.http import open_transport
+
+CONNECT_SECONDS = 10
+# Below any common server's, since a write sent on a connection that is being closed ends unknown.
+_KEEPALIVE_SECONDS = 1.5
+
+_on_departure: ContextVar[Callable[[], None] | None] = ContextVar("toolq_on_departure")
+
+
+async def _announce_departure(*_: object) -> None:
+    if announce := _on_departure.get(None):
+        announce()
+
+
+class Pools:
+    """One for each service and origin."""
+
+    def __init__(self) -> None:
+        self._transports: dict[tuple[Service, str, bytes], AiohttpTransport] = {}
+
+    def _transport(self, service: Service, url: httpx.URL) -> AiohttpTransport:
+        key = (service, url.scheme, url.netloc)
+        if key not in self._transports:
+            transport = open_transport(url, keepalive=_KEEPALIVE_SECONDS, tls=service.tls)
+            if service.throttle.has_rate:
+                tracing = aiohttp.TraceConfig()
+                tracing.on_request_headers_sent.append(_announce_departure)
+                tracing.freeze()
+                transport.get_client().trace_configs.append(tracing)
+            self._transports[key] = transport
+        return self._transports[key]
+
+    async def send(
+        self, service: Service, request: httpx.Request, on_departure: Callable[[], None] | None = None
+    ) -> httpx.Response:
+        """For a service with a rate, `on_departure` is called once the request has a connection."""
+        _on_departure.set(on_departure)
+        return await self._transport(service, request.url).handle_async_request(request)
+
+    async def close(self) -> None:
+        for transport in self._transports.values():
+            await transport.aclose()
