@@ -7,6 +7,8 @@
 local RESERVATION = 1000
 local UNSENT = 3000  -- a permit whose request has not been reported counts for this much longer
 local OUTAGES_TO_OPEN, FIRST_COOLDOWN, LONGEST_COOLDOWN = 5, 4, 120  -- cooldowns in units of the backoff
+local LONGEST_PAUSE = 3600000
+local WAKES_AT_ONCE = 200
 local rules, limits, to_wake = {}, {}, {}
 
 local function rule(name)
@@ -56,6 +58,8 @@ function Limits.of(job)
   return found
 end
 
+local function is_tool(limit) return limit.name:sub(1, 5) == 'tool:' end
+
 local function live_count(key)
   redis_call('ZREMRANGEBYSCORE', key, '-inf', NOW)
   return redis_call('ZCARD', key)
@@ -103,30 +107,43 @@ local function reserve(limit, member, until_ms)
   redis_call('PEXPIREAT', key, until_ms + 60000)
 end
 
-local function park(job, limit, why)
-  Jobs.wait(job, why)
+local function park(job, limit, why, is_moving)
+  if is_moving then  -- from another limit's line: the same wait goes on
+    job.wait = why
+    Records.changed(job)
+  else
+    Jobs.wait(job, why)
+  end
   job.parked, job.ticket = limit.id, job.ticket or ticket()
   redis_call('ZADD', P .. 'parked:' .. limit.id, job.run.priority * 1e13 + job.ticket, job.id)
   redis_call('SADD', P .. 'limits', limit.id)
   to_wake[limit.id] = true
 end
 
--- Publishes the job, or parks it. `waking` is the limit that has just found room for it.
+-- Publishes the job, or parks it and returns the limit that is in its way.
+-- `waking` is the limit that has just found room for it.
 function Limits.offer(job, waking)
   local found = Limits.of(job)
   if not found then return Jobs.publish(job) end
   for _, limit in ipairs(found) do
     if limit ~= waking then
       local free, why = unreserved_room(limit)
-      local has_line = not waking and redis_call('EXISTS', P .. 'parked:' .. limit.id) == 1
-      if free <= 0 or has_line then return park(job, limit, why) end
+      -- Room in a tool's own limit is no pass for its service's line, where priority decides among tools.
+      local has_line = (not waking or is_tool(waking)) and redis_call('EXISTS', P .. 'parked:' .. limit.id) == 1
+      if free <= 0 or has_line then
+        park(job, limit, why, waking ~= nil)
+        return limit
+      end
     end
   end
   Jobs.publish(job)
-  job.reserved = {}
-  for i, limit in ipairs(found) do
-    job.reserved[i] = limit.id
-    reserve(limit, job.id, now + RESERVATION)
+  for _, limit in ipairs(found) do
+    if limit.rule.rate or limit.rule.concurrency or limit.state.open then
+      job.reserved = job.reserved or {}
+      table.insert(job.reserved, limit.id)
+      reserve(limit, job.id, now + RESERVATION)
+      if waking and limit ~= waking then to_wake[limit.id] = true end
+    end
   end
 end
 
@@ -177,8 +194,7 @@ function Limits.release(job)
   end
   for _, id in ipairs(job.permits or {}) do
     local limit = Limits.get(id)
-    redis_call('SREM', P .. 'holders:' .. id, job.id)
-    to_wake[id] = true
+    if redis_call('SREM', P .. 'holders:' .. id, job.id) == 1 then to_wake[id] = true end
     if limit.state.probe == job.id then
       limit.state.probe = nil
       Limits.save(limit)
@@ -187,6 +203,7 @@ function Limits.release(job)
   if job.parked then
     redis_call('ZREM', P .. 'parked:' .. job.parked, job.id)
     to_wake[job.parked] = true
+    for _, limit in ipairs(Limits.of(job) or {}) do to_wake[limit.id] = true end  -- see wake
   end
   job.reserved, job.permits, job.parked = nil, nil, nil
 end
@@ -211,7 +228,7 @@ function Limits.take_request(limit, member, has_waited)
 end
 
 function Limits.pause_for(limit, delay)
-  limit.state.resumes = math.max(limit.state.resumes or 0, now + delay)
+  limit.state.resumes = math.max(limit.state.resumes or 0, now + math.min(delay, LONGEST_PAUSE))
   Limits.save(limit)
 end
 
@@ -246,21 +263,29 @@ function Limits.report(call, healthy)
   return open
 end
 
+-- Whether every job in `limit`'s line must pass `other` too: a tool's calls all have its one service.
+local function is_shared(limit, other)
+  return is_tool(limit) and (limit.rule.per_tenant or not other.rule.per_tenant)
+end
+
+-- A tool sends no more jobs to its service's line than it has room for, and is woken again as they leave it.
+-- Otherwise a whole backlog would move to and fro whenever the two limits took turns at being full.
 local function wake(limit)
-  local line, timer = P .. 'parked:' .. limit.id, 'l' .. limit.id
-  for _ = 1, 200 do
+  local line, timer, sent_on = P .. 'parked:' .. limit.id, 'l' .. limit.id, 0
+  for _ = 1, WAKES_AT_ONCE do
     local first = redis_call('ZRANGE', line, 0, 0)[1]
     if not first then
       if not next(limit.state) then redis_call('SREM', P .. 'limits', limit.id) end
       return Jobs.set_timer(timer, nil)
     end
     local free, _, due = unreserved_room(limit)
-    if free <= 0 then return Jobs.set_timer(timer, due) end
+    if free <= sent_on then return Jobs.set_timer(timer, due) end
     redis_call('ZREM', line, first)
     local job = Records.job(first)
     if job then
       job.parked = nil
-      Limits.offer(job, limit)
+      local obstacle = Limits.offer(job, limit)
+      if obstacle and is_shared(limit, obstacle) then sent_on = sent_on + 1 end
     end
   end
   Jobs.set_timer(timer, now)

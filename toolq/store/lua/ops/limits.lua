@@ -6,7 +6,7 @@ function ops.take_request(name, tenant, member, has_waited)
   return {limit.id, Limits.take_request(limit, member, has_waited == '1'), limit.rule.window or 0}
 end
 
--- The permit's request had surely arrived `ago` ms ago, so it counts for one window from then.
+-- The permit's request had surely arrived `ago` ms ago (or will have, if that is negative), so it counts for one window from then.
 function ops.report_request(id, member, ago)
   local limit = Limits.get(id)
   if not limit.rule.rate then return 0 end
@@ -22,7 +22,8 @@ end
 
 -- By hand, until resumed. Resuming also ends a Retry-After pause and closes the breaker.
 function ops.set_paused(name, tenant, paused)
-  local limit = Limits.named(name, optional(tenant))
+  -- Not Limits.named: no worker may have declared yet that the limit is per tenant.
+  local limit = Limits.get(tenant == '' and name or name .. '\n' .. tenant)
   if paused == '1' then limit.state.paused = true else limit.state = {} end
   Limits.save(limit)
   for _, id in ipairs(redis_call('SMEMBERS', P .. 'limits')) do
