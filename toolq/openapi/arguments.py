@@ -23,6 +23,18 @@ class _Argument:
     description: str
 
 
+def _has_property(root: Node, field: str) -> bool:
+    seen, pending = {root}, [root]
+    while pending:
+        node = pending.pop()
+        if field in node.properties:
+            return True
+        unseen = set(node.children.values()) - seen
+        seen |= unseen
+        pending += unseen
+    return False
+
+
 class Arguments:
     """Says which argument is which parameter or body field."""
 
@@ -32,6 +44,7 @@ class Arguments:
         self._whole_body: str | None = None
         self._needed_with_body: list[str] = []
         self._all: dict[str, _Argument] = {}
+        self.wire_names: dict[str, str] = {}
         for parameter in sorted(parameters, key=lambda each: each.location != "path"):
             argument = _Argument(schemas.node(parameter.schema), parameter.required, parameter.description)
             self.parameters[self._add(parameter.name, parameter.location, argument)] = parameter
@@ -44,13 +57,17 @@ class Arguments:
     def names(self) -> Collection[str]:
         return self._all.keys()
 
+    def containing(self, field: str) -> list[str]:
+        """The arguments that have a property of this name somewhere inside them."""
+        return [name for name, argument in self._all.items() if _has_property(argument.node, field)]
+
     def _add(self, wire_name: str, location: str, argument: _Argument) -> str:
         name = argument_name(wire_name, location, self._all)
         if name != wire_name:
             note = argument.description or argument.node.keywords.get("description", "")
             note = f"Sent as {wire_name} in the {location}. {note}".strip()
             argument = _Argument(argument.node, argument.required, note)
-        self._all[name] = argument
+        self._all[name], self.wire_names[name] = argument, wire_name
         return name
 
     def _add_body(self, body: Body, node: Node) -> None:

@@ -54,7 +54,7 @@ def load(spec: Spec, *, include: Sequence[str] | None = None) -> Imported:
 
     `include` picks operations by operationId, tag, tool name or route ("GET /orders"). The spec's `servers`
     are ignored and other documents are never fetched. Raises ConfigurationError if the spec as a whole is
-    unusable, or if an entry of `include` matches nothing.
+    unusable, or if an entry of `include` matches nothing or names an operation that cannot be imported.
     """
     document = Document(spec)
     try:
@@ -73,6 +73,8 @@ def load(spec: Spec, *, include: Sequence[str] | None = None) -> Imported:
         try:
             imported.operations.append(builder.build(entry, id_, names[entry.route]))
         except Unsupported as error:
+            if {entry.declared_id, entry.route, names[entry.route]} & set(include or ()):
+                raise ConfigurationError(f"{id_} cannot be imported: {error}.") from None
             imported.skipped[id_] = str(error)
     return imported
 

@@ -55,6 +55,18 @@ class Operation:
         """The JSON Schema (2020-12) of the arguments: a plain object that refuses undeclared ones."""
         return self._arguments.schema(hidden=())
 
+    def arguments_for(self, parameter: str) -> list[str]:
+        """Every argument that sets a parameter or body field of this name, for the application to supply.
+
+        Raises ConfigurationError if the model could still set one inside another argument.
+        """
+        for name in self._arguments.containing(parameter):
+            raise ConfigurationError(
+                f"{self.id} takes {parameter!r} inside its argument {name!r}, where it cannot be fixed; "
+                "import that operation without fixing it and give it a guard, or write its tool by hand."
+            )
+        return [name for name, sent_as in self._arguments.wire_names.items() if parameter in (name, sent_as)]
+
     def without(self, names: Iterable[str]) -> Json:
         """The schema less the arguments that the application supplies itself."""
         hidden = list(names)

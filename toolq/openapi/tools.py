@@ -1,5 +1,6 @@
 """Declares a service's OpenAPI operations as tools."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -24,9 +25,10 @@ class OpenAPITools(list[AnyTool]):
     skipped: dict[str, str]
 
 
-def _fixed_value(name: str, source: str | Callable[[Call], Any], call: Call) -> Any:
+async def _fixed_value(name: str, source: str | Callable[[Call], Any], call: Call) -> Any:
     value = source(call) if callable(source) else call.context.get(source)
-    if value is None:  # an absent filter could widen the request to everyone's data
+    value = await value if inspect.isawaitable(value) else value
+    if value in (None, "", [], {}):  # an absent filter could widen the request to everyone's data
         raise ToolError(f"This call did not run: the application gave no value for {name!r}.")
     return value
 
@@ -34,7 +36,7 @@ def _fixed_value(name: str, source: str | Callable[[Call], Any], call: Call) -> 
 def _function(service: "Service", operation: Operation, fixed: Fixed) -> Callable[..., Any]:
     async def send(**arguments: Any) -> Any:
         call = current_call.get()
-        arguments |= {name: _fixed_value(name, source, call) for name, source in fixed.items()}
+        arguments |= {name: await _fixed_value(name, source, call) for name, source in fixed.items()}
         try:
             request = operation.request(arguments)
         except InvalidInput as error:
@@ -59,6 +61,24 @@ def _refuse_unused(what: str, names: Mapping[str, Any], known: set[str]) -> None
         raise ConfigurationError(f"No imported operation has the {what} {name!r}: {suggest(name, known)}")
 
 
+def _fixed_arguments(operation: Operation, fixed: Fixed) -> Fixed:
+    """By argument. One name fixes a path parameter and its twin in the body alike, unless each is given."""
+    return {
+        argument: fixed.get(argument, source)
+        for name, source in fixed.items()
+        for argument in operation.arguments_for(name)
+    }
+
+
+def _declare(service: "Service", operation: Operation, fixed: Fixed, options: Mapping[str, Any]) -> AnyTool:
+    own = _fixed_arguments(operation, fixed)
+    defaults = {"name": operation.name, "description": operation.description, "effect": operation.effect}
+    schema = operation.without(own) if own else operation.schema
+    return declare_tool(
+        _function(service, operation, own), {**defaults, **options, "service": service}, schema
+    )
+
+
 def import_tools(
     service: "Service",
     spec: str | Path | Mapping[str, Any],
@@ -67,26 +87,23 @@ def import_tools(
     overrides: Mapping[str, ToolOptions],
     options: ToolOptions,
 ) -> OpenAPITools:
+    if service.base_url is None:
+        raise ConfigurationError(
+            f"Service {service.name!r} needs a base_url; a spec's `servers` are ignored."
+        )
     imported = load(spec, include=include)
     operations = imported.operations
     _refuse_unused("id", overrides, {name for each in operations for name in (each.id, each.name)})
-    _refuse_unused("parameter", fixed, {name for each in operations for name in each.schema["properties"]})
-    tools = OpenAPITools()
-    tools.skipped = dict(imported.skipped)
-    for operation in operations:
-        own = {name: source for name, source in fixed.items() if name in operation.schema["properties"]}
-        settings = {
-            "name": operation.name,
-            "description": operation.description,
-            "effect": operation.effect,
-            **options,
-            **overrides.get(operation.id, overrides.get(operation.name, {})),
-            "service": service,
-        }
-        schema = operation.without(own) if own else operation.schema
-        tools.append(
-            service.app._register(declare_tool(_function(service, operation, own), settings, schema))
+    fixable = {name for name in fixed if any(each.arguments_for(name) for each in operations)}
+    _refuse_unused("parameter", fixed, fixable.union(*(each.schema["properties"] for each in operations)))
+    declared = [
+        _declare(
+            service, each, fixed, {**options, **overrides.get(each.name, {}), **overrides.get(each.id, {})}
         )
+        for each in operations
+    ]
+    tools = OpenAPITools(map(service.app._register, declared))
+    tools.skipped = dict(imported.skipped)
     for name, reason in tools.skipped.items():
         log.warning("An operation was not imported", service=service.name, operation=name, reason=reason)
     return tools
