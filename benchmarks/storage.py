@@ -15,6 +15,4 @@ def main() -> None:
             f"{loaded.redis_cpu_seconds / calls * 1e6:>17.0f}{loaded.redis_bytes / calls:>14,.0f}"
         )
     results = long.runs * long.turns * long.calls * long.size
-    print(
-        f"\nThe long workload stores {medians(long)[0].redis_bytes / results:.2f} times the bytes of its results."
-    )
+    print(f"\nThe long workload stores {medians(long)[0].redis_bytes / results:.2f} times its results.")

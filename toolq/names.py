@@ -1,7 +1,9 @@
-"""Checks on the names and ids that users choose."""
+"""Checks on the names, ids and options that users give."""
 
+import inspect
 import re
 from collections.abc import Collection
+from typing import Any
 
 from toolq.errors import ConfigurationError, InvalidInput, ToolqError
 from toolq.limits import MAX_ID_CHARS
@@ -48,3 +50,12 @@ def check_positive(what: str, value: object, kind: type = float) -> None:
         raise ConfigurationError(
             f"{what} must be a positive {'whole ' if kind is int else ''}number, not {value!r}."
         )
+
+
+def check_function(what: str, function: Any, *parameters: str) -> None:
+    try:
+        inspect.signature(function).bind(*parameters)
+    except ValueError:  # a builtin with no signature to read
+        pass
+    except TypeError:
+        raise ConfigurationError(f"{what} must be a function that takes ({', '.join(parameters)}).") from None

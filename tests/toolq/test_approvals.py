@@ -87,7 +87,9 @@ async def test_an_approval_predicate_that_raises_lets_nothing_through(declare, s
     assert (ran, (await run.calls())[0].state) == ([], "failed")
 
 
-@pytest.mark.parametrize("refusal", [ToolError("Not your order"), PermissionError("secret"), False])
+@pytest.mark.parametrize(
+    "refusal", [ToolError("Not your order"), PermissionError("secret"), False, "Not allowed"]
+)
 async def test_a_guard_that_refuses_stops_the_call_before_anyone_is_asked(declare, start, refusal):
     async def guard(arguments, call):
         if isinstance(refusal, Exception):
@@ -214,3 +216,21 @@ async def test_only_the_same_runs_calls_wait_behind_an_approval(app, declare, st
     await app.call(waiting.id).approve()
     await first.result(timeout=30)
     assert [amount for _, amount in ran] == [2, 500, 1]
+
+
+async def refuses(arguments, call):
+    return False
+
+
+async def forgets_to_await(arguments, call):
+    return refuses(arguments, call)
+
+
+@pytest.mark.parametrize(
+    ("options", "state"),
+    [({"guard": forgets_to_await}, "denied"), ({"approval": lambda *_: None}, "waiting")],
+)
+async def test_a_slip_in_a_check_lets_nothing_through(declare, start, options, state):
+    ran = declare(**options)
+    await call_in(await start(call("refund", order_id="a", amount=1), "Done").start("Go"), state)
+    assert ran == []

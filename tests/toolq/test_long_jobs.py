@@ -74,7 +74,7 @@ async def test_a_webhook_that_comes_early_and_again_resumes_the_run_once(app, se
     run = await ask(serve(), call("export"))
     await until(lambda: answers)
     again = app.call(f"{run.id}:1:0")
-    answers += await asyncio.gather(again.complete("second"), again.fail("third"))
+    answers += await asyncio.gather(again.complete("second"), again.complete("third"))
 
     assert (answers, (await ended(run))[0].result, len(model.requests)) == ([True, False, False], "first", 2)
 
@@ -101,7 +101,11 @@ async def test_a_deadline_stands_in_for_a_webhook_that_never_comes(app, serve, e
     record = await outcome(serve(), call("export"))
     assert (record.state, record.attempts) == (state, 1)
     assert "did not finish in time" in record.result
-    assert await app.call(record.id).complete("late") is (state == "unknown")
+    if state == "unknown":
+        assert await app.call(record.id).complete("late")
+    else:
+        with pytest.raises(Conflict, match="is failed"):
+            await app.call(record.id).complete("late")
 
 
 async def test_polling_keeps_its_state_and_outlasts_errors(app, serve):

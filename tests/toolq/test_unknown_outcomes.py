@@ -144,7 +144,11 @@ async def test_hold_makes_the_run_wait_for_an_operator(app, declare, start, mode
     await run.result(timeout=30)
 
     assert (model.requests[1].results[0].text, len(ids)) == (told, executions)
-    assert not await app.call(held.id).complete("too late")
+    handle = app.call(held.id)
+    repeat, contradict = (handle.fail, handle.complete)[:: 1 if told == "Not in the ledger" else -1]
+    assert not await repeat("too late")
+    with pytest.raises(Conflict):
+        await contradict("too late")
 
 
 async def test_an_operator_can_retry_after_the_run_has_ended(app, declare, start):

@@ -78,12 +78,15 @@ async def test_every_kind_of_function_can_query_and_leaves_no_connection(app, st
         yield
         await query_async()
 
-    @app.tool(guard=query_async, approval=query)
+    @app.tool(guard=query_async, approval=lambda *given: bool(query(*given)))
     def count() -> int:
         """Count."""
         return orders.count()
 
-    @app.tool(guard=query, approval=query_async)
+    async def never_asks(*given):
+        return bool(await query_async(*given))
+
+    @app.tool(guard=query, approval=never_asks)
     async def count_async() -> int:
         """Count."""
         return await orders.acount()

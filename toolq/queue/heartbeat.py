@@ -1,9 +1,12 @@
-"""Renews a process's leases from a thread of its own, so that a tool which blocks the loop cannot starve it."""
+"""Renews a process's leases from a thread of its own, which a tool that blocks the loop cannot starve."""
 
 import asyncio
 import math
 import os
+import sys
+import threading
 import time
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -33,6 +36,7 @@ class Heartbeat:
         self.thread = LoopThread("toolq-heartbeat")
         self.last_renewed = -math.inf
         self.is_stuck = False
+        self._loop_thread = threading.get_ident()
         self._interval = settings.lease_seconds / BEATS_PER_LEASE
         self._intake, self._jobs, self._describe, self._on_lost = intake, jobs, describe, on_lost
         self._exit_when_stuck = exit_when_stuck
@@ -59,13 +63,24 @@ class Heartbeat:
                     self._intake.loop.call_soon_threadsafe(self._on_lost, token)
             await asyncio.sleep(self._interval)
 
+    def _loops_position(self) -> list[str]:
+        frame = sys._current_frames().get(self._loop_thread)
+        return [
+            f"{each.filename}:{each.lineno} in {each.name}" for each in traceback.extract_stack(frame)[-8:]
+        ]
+
     async def _watch_the_loop(self) -> None:
-        """Counts its own rounds, not seconds, so that a process which was frozen whole is not taken for stuck."""
+        """Counts its own rounds, not seconds, so that a process that was frozen is not taken for stuck."""
         silent_rounds, seen = 0, 0.0
         while True:
             await asyncio.sleep(self._interval)
             silent_rounds = silent_rounds + 1 if self._intake.loop_seen == seen else 0
             seen = self._intake.loop_seen
+            if silent_rounds == 1:
+                log.warning(
+                    "The event loop is blocked, which stalls every call. A tool that blocks must be a `def`",
+                    at=self._loops_position(),
+                )
             is_silent = silent_rounds >= _STUCK_BEATS
             self.is_stuck = is_silent and not any(job.deadline < math.inf for job in self._within_deadline())
             if self.is_stuck and self._exit_when_stuck:

@@ -66,6 +66,7 @@ class CallClaim:
     tenant: bytes
     conversation: bytes
     trace: bytes
+    screens: bytes  # the checks that the call pinned, by their initials: guard, approval, key
     rated: list[Rated]
 
 

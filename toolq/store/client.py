@@ -63,6 +63,8 @@ class StoredHistory:
 
 
 def missing(subject: str) -> NotFound:
+    if subject.startswith("Call") and subject.count(":") < 2:
+        return NotFound(f"{subject} does not exist; a call's id is RUN:TURN:POSITION, such as my-run:1:0.")
     return NotFound(f"{subject} does not exist; it may have expired.")
 
 

@@ -77,11 +77,11 @@ class JobStore(BaseStore):
         await self.send("release_turn", job_id, token, verdict, reason, message, milliseconds(after))
 
     async def claim_call(
-        self, job_id: str, token: str, effect: str, timeout_ms: int, screens: bool
+        self, job_id: str, token: str, effect: str, timeout_ms: int, screens: str
     ) -> CallClaim | None:
         """Where there are replicas, this returns only once one has the claim, unless the tool is a read."""
         reply = await self.link.send(
-            *("claim_call", 0, 6, job_id, token, self.name, effect, timeout_ms, "1" if screens else ""),
+            *("claim_call", 0, 6, job_id, token, self.name, effect, timeout_ms, screens),
             needs_replica=effect != "read",
         )
         if reply is None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeAlias, TypedDict, TypeVar
 
 from toolq.errors import ConfigurationError
-from toolq.names import check_choice, check_name, check_positive
+from toolq.names import check_choice, check_function, check_name, check_positive
 from toolq.providers import ToolSchema
 from toolq.throttle import Per, Throttle
 from toolq.tools.call import Call
@@ -85,10 +85,11 @@ class Tool(Generic[P, R]):
     pending_timeout: float = 12 * 3600
 
     def __post_init__(self) -> None:
+        self.approval = self.approval or False
         self._check()
         self.is_async = is_async(self.function)
         self.lane = f"{self.queue}.{'async' if self.is_async else 'threads'}"
-        self.screens = bool(self.guard or self.approval or self.key)
+        self.screens = "".join(check[0] for check in ("guard", "approval", "key") if getattr(self, check))
         self.key_defaults = key_defaults(self.key, self.name, self.parameters.schema) if self.key else {}
         self.throttles = [self.service.throttle] if self.service else []
         if self.rate is not None or self.concurrency is not None:
@@ -109,10 +110,9 @@ class Tool(Generic[P, R]):
         for option in ("timeout", "approval_timeout", "poll_interval", "pending_timeout"):
             check_positive(f"{option} {of}", getattr(self, option) or 0)
         for option in ("guard", "reconcile", "poll", "approval"):
-            if not (
-                callable(value := getattr(self, option)) or not value or (option, value) == ("approval", True)
-            ):
-                raise ConfigurationError(f"{option} {of} must be a function, not {value!r}.")
+            value = getattr(self, option)
+            if value is not None and not (option == "approval" and isinstance(value, bool)):
+                check_function(f"{option} {of}", value, "state" if option == "poll" else "arguments", "call")
         if self.per and self.rate is None and self.concurrency is None:
             raise ConfigurationError(
                 f"`per` {of} needs a rate or a concurrency; a service has its own `per`."
@@ -140,6 +140,7 @@ class Tool(Generic[P, R]):
             "effect": self.effect,
             "lane": self.lane,
             "step": self.screens and "screen",
+            "screens": self.screens,
         }
         return {
             "description": self.description,

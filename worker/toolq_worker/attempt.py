@@ -24,12 +24,12 @@ from toolq.tools.keys import fill_key
 from toolq.tools.parameters import InvalidArguments
 from toolq.tools.tool import AnyTool
 from toolq_worker import orm, outcomes
+from toolq_worker.checks import Denied, Invoke, needs_approval, pass_guard
 from toolq_worker.connectors import responses
 from toolq_worker.connectors.http import Connections, Exchanges
-from toolq_worker.invoking import Threads, run_to_end
+from toolq_worker.invoking import Threads, awaited, run_to_end
 from toolq_worker.progress import Progress
 
-Invoke = Callable[..., Awaitable[Any]]
 _BEFORE_THE_TOOL = {Verdict.INTERRUPTED: Verdict.RETRY, Verdict.FAILED: Verdict.REFUSED}
 _DRY_RUN = "Dry run: this call was recorded and not executed. Carry on as if it had succeeded."
 
@@ -45,16 +45,13 @@ class Workshop:
     loop: asyncio.AbstractEventLoop
 
 
-class _Denied(Exception):
-    pass
-
-
 class Attempt:
     __slots__ = (
         "_call",
         "_claim",
         "_exchanges",
         "_has_begun",
+        "_has_returned",
         "_job",
         "_permit",
         "_progress",
@@ -66,6 +63,7 @@ class Attempt:
         self._shop, self._tool, self._job, self._claim = shop, tool, job, claim
         self._call = Call(job.id, tool.name, claim, self)
         self._has_begun = False  # whether the step's own function has been called
+        self._has_returned = False
         self._exchanges: Exchanges | None = None
         self._progress: Progress | None = None
         self._permit: Permit | None = None
@@ -116,12 +114,19 @@ class Attempt:
         secrets = self._exchanges.secrets if self._exchanges else ()
         if isinstance(error, InvalidArguments) and not self._has_begun:
             return outcomes.error_result(Verdict.REFUSED, str(error))
-        if isinstance(error, _Denied):
+        if isinstance(error, Denied):
             return outcomes.error_result(Verdict.DENIED, f"This call is not permitted. {error}".strip())
         has_written = bool(self._exchanges and self._exchanges.has_written)
         outcome = outcomes.of_error(error, self._claim.effect, has_written, secrets)
-        if not isinstance(error, ToolError | Retry | asyncio.CancelledError):
+        if isinstance(error, httpx.HTTPError):  # the service's doing, which a traceback would only bury
+            self._call.log.warning("A request failed", cause=outcome.why.partition(":")[0])
+        elif not isinstance(error, ToolError | Retry | asyncio.CancelledError):
             self._call.log.warning("A tool raised", traceback=redacted_traceback(error, secrets))
+        if self._has_returned and outcome.verdict is not Verdict.INTERRUPTED:
+            # A hook raised after the tool had finished, so its error cannot mean that nothing happened.
+            return Outcome(
+                Verdict.INTERRUPTED, why=f"an around_call hook raised {type(error).__name__} after it"
+            )
         if not self._has_begun:  # a hook or a check raised, which says nothing of what the tool has done
             if self._claim.step in ("poll", "reconcile"):
                 outcome.verdict = Verdict.INTERRUPTED
@@ -151,8 +156,7 @@ class Attempt:
                 await hooks.enter_async_context(orm.task_scope())
             for around in self._shop.app.hooks.around_async:
                 await hooks.enter_async_context(around(self._call))
-            outcome = await self._run_in_place()
-        return outcome
+            return await self._run_in_place()
 
     def _run_in_place(self) -> Awaitable[Outcome]:
         threads = self._shop.threads
@@ -162,7 +166,7 @@ class Attempt:
 
     async def _invoke_from_thread(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
         result = function(*arguments)
-        return wait_on(self._shop.loop, result) if inspect.isawaitable(result) else result
+        return wait_on(self._shop.loop, awaited(result)) if inspect.isawaitable(result) else result
 
     async def _run_in_hooks(self, invoke: Invoke) -> Outcome:
         arguments = self._tool.parameters.validate(self._claim.arguments)
@@ -171,8 +175,7 @@ class Attempt:
         with contextlib.ExitStack() as hooks:
             for around in self._shop.app.hooks.around:
                 hooks.enter_context(around(self._call))
-            outcome = await self._run_step(invoke, arguments)
-        return outcome
+            return await self._run_step(invoke, arguments)
 
     async def _run_step(self, invoke: Invoke, arguments: dict[str, Any]) -> Outcome:
         tool, call, step = self._tool, self._call, self._claim.step
@@ -188,44 +191,29 @@ class Attempt:
                 return Outcome(Verdict.ABSENT)
         if tool.guard:
             # The guard gets arguments of its own, so that what runs is what was approved.
-            await self._pass_guard(invoke, tool.guard, tool.parameters.validate(self._claim.arguments))
+            await pass_guard(invoke, tool.guard, tool.parameters.validate(self._claim.arguments), call)
         if step == "screen":
             return await self._screen(invoke, arguments)
         if self._claim.dry_run:
             return outcomes.of_result(_DRY_RUN, ())
+        if self._job.stopped:  # while a hook or the guard ran
+            return Outcome(Verdict.UNSTARTED)
         if tool.call_parameter:
             arguments[tool.call_parameter] = call
         self._has_begun = True
         if tool.is_async:
-            return self._outcome_of_result(await tool.function(**arguments))
+            return self._outcome_of_result(await awaited(tool.function(**arguments)))
         return self._outcome_of_result(await invoke(lambda: tool.function(**arguments)))
-
-    async def _pass_guard(self, invoke: Invoke, guard: Callable[..., Any], arguments: dict[str, Any]) -> None:
-        try:
-            verdict = await invoke(guard, arguments, self._call)
-        except Retry:
-            raise
-        except ToolError as error:
-            raise _Denied(str(error)) from None
-        except Exception as error:
-            self._call.log.warning("A guard raised", traceback=redacted_traceback(error))
-            raise _Denied(f"Its guard raised {type(error).__name__}.") from None
-        if (
-            verdict is not None and not verdict
-        ):  # a guard written as a predicate must not let everything through
-            raise _Denied
 
     async def _screen(self, invoke: Invoke, arguments: dict[str, Any]) -> Outcome:
         tool = self._tool
         if self._claim.dry_run:
             return Outcome(Verdict.SCREENED)
         key = fill_key(tool.key, tool.key_defaults, arguments) if tool.key else ""
-        needs_approval = (
-            await invoke(tool.approval, arguments, self._call) if callable(tool.approval) else tool.approval
-        )
-        return Outcome(
-            Verdict.SCREENED, key.encode(), delay=tool.approval_timeout if needs_approval else None
-        )
+        # In a deploy, the call may have pinned a check that this code lacks. A person stands in for it.
+        lacks_a_check = bool(set(self._claim.screens.decode()) - set(tool.screens) - {"k"})
+        must_ask = lacks_a_check or await needs_approval(invoke, tool, arguments, self._call)
+        return Outcome(Verdict.SCREENED, key.encode(), delay=tool.approval_timeout if must_ask else None)
 
     async def _poll(self, invoke: Invoke) -> Outcome:
         pending, tool, self._has_begun = json.loads(self._claim.pending), self._tool, True
@@ -243,6 +231,7 @@ class Attempt:
         tool = self._tool
         if isinstance(result, httpx.Response):
             result = responses.read(result)
+        self._has_returned = True
         if not isinstance(result, Pending):
             return outcomes.of_result(result, self._exchanges.secrets if self._exchanges else ())
         is_located = isinstance(result, responses.Located)

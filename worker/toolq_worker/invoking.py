@@ -37,6 +37,13 @@ def _run_in_thread(function: Callable[[], T]) -> T:
             raise RuntimeError("The function raised StopIteration.") from error
 
 
+async def awaited(result: Any) -> Any:
+    """To the end. `return erp.http.post(…)`, with no await, must not pass for a request that was made."""
+    while inspect.isawaitable(result):
+        result = await result
+    return result
+
+
 class Threads:
     def __init__(self) -> None:
         self._pool = ThreadPoolExecutor(_MOST_THREADS, "toolq-tool", initializer=current_app_carrier())
@@ -51,7 +58,7 @@ class Threads:
         if not inspect.isawaitable(result):
             return result
         async with orm.task_scope() if orm.uses_django() else contextlib.nullcontext():
-            return await result
+            return await awaited(result)
 
     def close(self) -> None:
         self._pool.shutdown(wait=False)

@@ -32,7 +32,7 @@ def of_result(result: Any, secrets: Sequence[str]) -> Outcome:
         value = values.encode(result)
     except Exception:
         value = values.encode_text(
-            f"The tool ran and succeeded, but its result (a {type(result).__name__}) cannot be turned into JSON."
+            f"The tool ran and succeeded, but its result ({type(result).__name__}) cannot be shown as JSON."
         )
     if len(value) > limits.MAX_RESULT_BYTES:
         value = values.encode_text(

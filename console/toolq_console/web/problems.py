@@ -1,6 +1,6 @@
 """Errors as responses: a page for a browser, and JSON for everything else."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
 
@@ -13,6 +13,11 @@ from toolq_console.web.encoding import Json
 from toolq_console.web.rendering import render
 
 _STATUSES = {InvalidInput: 422, ConfigurationError: 422, NotFound: 404, Conflict: 409, Unavailable: 503}
+
+
+def _field(location: Sequence[str | int]) -> str:
+    """Less the union members that Pydantic names along the way."""
+    return ".".join(part for part in map(str, location) if part != "str" and "[" not in part)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,5 +57,5 @@ def handle_errors(web: FastAPI) -> None:
         """Names the fields, and never echoes their values."""
         if isinstance(error.body, bytes):
             return problem(request, 415, "Send the body as JSON, with `Content-Type: application/json`.")
-        faults = [f"{'.'.join(map(str, each['loc'])):.100}: {each['msg']}" for each in error.errors()[:5]]
+        faults = [f"{_field(each['loc']):.100}: {each['msg']}" for each in error.errors()[:5]]
         return problem(request, 422, "; ".join(faults) + ".")

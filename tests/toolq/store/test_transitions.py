@@ -67,7 +67,7 @@ class ModelCall:
             self.give_up("failed")
 
     def interrupt(self, is_wanted):
-        if self.effect != "read" and self.early:
+        if self.early:
             return self.end(self.early)
         self.may_have_run = self.effect != "read"
         if self.effect == "write":
@@ -78,8 +78,8 @@ class ModelCall:
     def report(self, token, verdict, is_wanted):
         is_result = verdict in ("succeeded", "failed")
         if self.state == "running" and token == self.tokens[-1]:
-            if is_result:
-                self.end(verdict)
+            if is_result or self.early:
+                self.end(verdict if is_result else self.early)
             else:
                 (self.try_again if verdict == "retry" else self.interrupt)(is_wanted)
         elif token == self.doubted:
@@ -132,7 +132,7 @@ class Transitions(RuleBasedStateMachine):
                 self.settle(call, call.tokens[-1], Verdict.SUCCEEDED)
         self.do(wind_up(self.app))
         for call in self.calls:  # a retry that an operator asked for outlives its run
-            if self.do(self.store.claim_call(call.id, "last", call.effect, 1, False)):
+            if self.do(self.store.claim_call(call.id, "last", call.effect, 1, "")):
                 self.settle(call, "last", Verdict.SUCCEEDED)
         self.runner.close()
         assert leaked_keys(self.server.client, self.app) == []
@@ -196,7 +196,7 @@ class Transitions(RuleBasedStateMachine):
     @rule(n=ANY)
     def deliver_call(self, n):
         call, token = self.pick(n), f"c{next(self.numbers)}"
-        claim = self.do(self.store.claim_call(call.id, token, call.effect, 1000, False))
+        claim = self.do(self.store.claim_call(call.id, token, call.effect, 1000, ""))
         assert (claim is not None) == (call.state == "queued")
         if claim:
             call.state = "running"
@@ -206,7 +206,7 @@ class Transitions(RuleBasedStateMachine):
     @rule(n=ANY)
     def replay_claim(self, n):
         if (call := self.pick(n)).tokens:
-            claim = self.do(self.store.claim_call(call.id, call.tokens[-1], call.effect, 1000, False))
+            claim = self.do(self.store.claim_call(call.id, call.tokens[-1], call.effect, 1000, ""))
             assert (claim and claim.attempt) == (len(call.tokens) if call.state == "running" else None)
 
     @rule(n=ANY, attempt=ANY, verdict=VERDICTS)
@@ -238,7 +238,10 @@ class Transitions(RuleBasedStateMachine):
         call, changed = self.pick(n), None
         with contextlib.suppress(Conflict):
             changed = self.do(self.app.call(call.id).complete("by hand"))
-        assert changed == (False if call.state in FINAL or call.early else True if call.tokens else None)
+        if decided := call.state if call.state in FINAL else call.early:
+            assert changed is (False if decided == "succeeded" else None)
+        else:
+            assert changed is (True if call.tokens else None)
         if changed and call.state == "running":
             call.early = "succeeded"
         elif changed:

@@ -41,6 +41,7 @@ def by_order(order_id: str) -> None:
         (ping, {"rate": "10"}, "rate of tool:ping must look like"),
         (ping, {"per": "tenant"}, "needs a rate or a concurrency"),
         (ping, {"approval": "yes"}, "approval of tool 'ping' must be a function"),
+        (ping, {"approval": lambda arguments: True}, r"that takes \(arguments, call\)"),
         (ping, {"queue": "a b"}, "queue name"),
         (by_order, {"key": "{order}"}, r"key of tool 'by_order'.*\{order_id\}"),
         (by_order, {"key": "{order_id"}, "key of tool 'by_order' is no template"),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import httpx
+from pydantic_core import to_jsonable_python
 
 from toolq.sync import wait_on
 
@@ -15,13 +16,21 @@ def _note_streaming(request: httpx.Request, options: dict[str, Any]) -> None:
         request.extensions["toolq.stream"] = True
 
 
-class AsyncClient(httpx.AsyncClient):
+class _TakesArguments:
+    """`json=` takes whatever a tool's arguments may hold: Decimals (as strings), dates and models."""
+
+    def build_request(self, *request: Any, json: Any = None, **options: Any) -> httpx.Request:
+        built: httpx.Request = super().build_request(*request, json=to_jsonable_python(json), **options)  # type: ignore[misc]
+        return built
+
+
+class AsyncClient(_TakesArguments, httpx.AsyncClient):
     async def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
         _note_streaming(request, options)
         return await super().send(request, **options)
 
 
-class BlockingClient(httpx.Client):
+class BlockingClient(_TakesArguments, httpx.Client):
     def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
         _note_streaming(request, options)
         return super().send(request, **options)

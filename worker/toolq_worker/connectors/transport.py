@@ -13,7 +13,7 @@ from structlog.typing import FilteringBoundLogger
 from toolq import ConfigurationError, Retry, Service
 from toolq.http import was_never_sent
 from toolq.providers import retry_after
-from toolq.redaction import redacted_traceback
+from toolq.redaction import redact, redacted_traceback
 from toolq_worker.connectors.bodies import read_bounded, with_body
 from toolq_worker.connectors.credentials import Credentials, Secrets
 from toolq_worker.connectors.errors import RequestFailed
@@ -117,8 +117,10 @@ class ServiceTransport(httpx.AsyncBaseTransport):
         try:
             return await step
         except Exception as error:
-            self.log.warning("No credentials", traceback=redacted_traceback(error, self.trail.secrets))
-            is_passing = not isinstance(error, ConfigurationError)
+            if is_passing := not isinstance(error, ConfigurationError):
+                self.log.warning("No credentials", traceback=redacted_traceback(error, self.trail.secrets))
+            else:
+                self.log.error("No credentials", cause=redact(str(error), self.trail.secrets))
         why = "could not be fetched" if is_passing else "are missing or were refused"
         raise RequestFailed(f"the service's credentials {why}", is_passing=is_passing)
 

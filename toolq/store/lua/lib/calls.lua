@@ -48,7 +48,7 @@ function Calls.join(call)
   local first_time = not call.joined
   call.joined = true
   if first_time then admit_follower(call) end
-  Keys.leave(call)
+  if call.state == 'unknown' then Doubts.release_key(call) else Keys.leave(call) end
   if first_time then count_down(call.run) end
 end
 
@@ -135,12 +135,12 @@ function Calls.withdraw(call)
 end
 
 function Calls.screened(call, key, approval_ms)
-  call.step, call.screened = nil, true
-  if call.key ~= key then  -- validation changed the value that the key is made of
+  call.step, call.screened, call.screening = nil, optional((call.screened or '') .. call.screening), nil
+  if key and call.key ~= key then  -- validation changed the value that the key is made of
     Keys.leave(call)
     call.key = key
   end
-  if not approval_ms or not Calls.is_wanted(call) then return Calls.requeue(call) end
+  if not approval_ms or call.decision or not Calls.is_wanted(call) then return Calls.requeue(call) end
   Jobs.wait(call, 'approval', now + approval_ms)
   Keys.leave(call)  -- other runs do not wait behind a person
   Buffer.zset(P .. 'attention')[call.id] = now
@@ -149,17 +149,14 @@ end
 
 -- A result that arrived (by webhook, say) while the tool was still running.
 function Calls.finish_early(call)
-  if not call.early then return false end
   local state, result = call.early, Records.get(call.run, 'e:' .. call.name)
-  call.early = nil
+  call.early, call.former = nil, call.token
   Records.set(call.run, 'e:' .. call.name, false)
   Calls.finish(call, state, result)
-  return true
 end
 
 -- The tool has started a job elsewhere. Waits for a webhook, or for the next poll.
 function Calls.defer(call, timeout, interval)
-  if Calls.finish_early(call) then return end
   call.gives_up, call.interval = call.gives_up or now + timeout, interval or call.interval
   call.may_have_run, call.step = call.effect ~= 'read' or nil, call.interval and 'poll' or nil
   if not Calls.is_wanted(call) then
@@ -181,9 +178,11 @@ local function on_unserved_timer(call)
 end
 
 function Calls.on_timer(call)
-  if call.wait == 'approval' then
+  if call.state == 'unknown' then
+    Doubts.release_key(call)
+  elseif call.wait == 'approval' then
     call.decision = {action = 'expired', at = now}
-    Calls.finish(call, 'denied', Wording.not_run('nobody approved it in time'))
+    Calls.refuse(call, 'denied', Wording.not_run('nobody approved it in time'))
   elseif call.wait == 'worker' then
     on_unserved_timer(call)
   elseif call.gives_up and now >= call.gives_up and call.step ~= 'reconcile' then
@@ -205,11 +204,13 @@ function Calls.interrupted(call, why, may_be_running, after, breaker_is_open)
   if call.step == 'screen' or call.effect == 'read' or call.dry then
     return Calls.retry(call, why, after, breaker_is_open)
   end
-  if Calls.finish_early(call) then return end
   call.may_have_run = true
   if call.effect == 'write' then return Doubts.investigate(call, why, may_be_running) end
   call.former = call.token
   Calls.retry(call, why, after, breaker_is_open)
 end
 
-function Calls.on_lost(call) Calls.interrupted(call, 'its worker stopped responding', true) end
+function Calls.on_lost(call)
+  if call.early then return Calls.finish_early(call) end
+  Calls.interrupted(call, 'its worker stopped responding', true)
+end

@@ -3,6 +3,7 @@
 -- operators' inbox, until someone knows.
 
 local RECONCILE_TRIES = 3
+local KEY_HELD_MS = 300000
 local DID_NOTHING = {unstarted = true, retry = true, refused = true, denied = true}
 
 local function question(call, may_be_running)
@@ -16,7 +17,19 @@ end
 -- A killed process loses its connection to Redis; a frozen one, or one with a stuck thread, keeps it.
 function Doubts.may_be_running(call)
   local doubt = call.doubt
-  return doubt and doubt.running and redis_call('PUBSUB', 'NUMSUB', P .. 'inbox:' .. doubt.worker)[2] > 0
+  if not (doubt and doubt.running) then return false end
+  local renewed_until = tonumber((redis_call('HGET', P .. 'processes', doubt.worker) or '0'):match('^%d+'))
+  return renewed_until > now or redis_call('PUBSUB', 'NUMSUB', P .. 'inbox:' .. doubt.worker)[2] > 0
+end
+
+-- The next call with this key must not overlap an attempt that runs on, but cannot wait for it for ever.
+function Doubts.release_key(call)
+  if not call.in_line then return end
+  Jobs.clear(call)
+  if now < call.ended + KEY_HELD_MS and Doubts.may_be_running(call) then
+    return Jobs.wake_at(call, now + settings.lease / 5)
+  end
+  Keys.leave(call)
 end
 
 function Doubts.stop_holding(call)
@@ -35,7 +48,7 @@ function Doubts.declare(call, why)
     Records.changed(run)
   end
   Buffer.zset(P .. 'attention')[call.id] = now
-  notice('unknown', call.id, call.tool .. ': ' .. why)
+  notice('unknown', call.id, call.tool .. ': ' .. why:match('^[^:]*'))  -- a response's body may follow
   if call.hold and not call.joined and run.state == 'running' then
     Jobs.note_wait(call, 'operator')
     call.state = 'unknown'
@@ -65,10 +78,15 @@ function Doubts.dismiss(call)
   call.doubt, call.may_have_run, call.step, call.gives_up, call.interval = nil, nil, nil, nil, nil
 end
 
--- `reconcile` found no trace of the write. It asked at call.asked.
+function Doubts.begin_check(call)
+  call.asked, call.doubt.overlapped = now, Doubts.may_be_running(call) or nil
+end
+
+-- `reconcile` found no trace of the write.
 function Doubts.reconcile_found_nothing(call)
   if call.asked < call.doubt.quiet then return Jobs.wait(call, 'reconcile', call.doubt.quiet) end
-  if Doubts.may_be_running(call) then return Doubts.declare(call, call.error) end
+  if call.doubt.started_a_job or Doubts.may_be_running(call) then return Doubts.declare(call, call.error) end
+  if call.doubt.overlapped then return Jobs.wait(call, 'reconcile', now + settings.lease) end
   Doubts.dismiss(call)
   Calls.retry(call, call.error)
 end
@@ -97,8 +115,10 @@ function Doubts.late_outcome(call, token, verdict, result, may_be_running)
       Jobs.revoke(call)
       call.state = 'unknown'
       Calls.finish(call, 'failed', Wording.not_run('its worker stalled, and has since reported that nothing happened'))
-    elseif not may_be_running then
-      call.doubt.running = nil
+    elseif call.doubt.running and not may_be_running then
+      local doubt = call.doubt
+      doubt.running, doubt.quiet, doubt.started_a_job = nil, now + settings.lease, verdict == 'pending' or nil
+      if call.joined and call.state == 'unknown' then Doubts.release_key(call) end
     end
   elseif call.former == token and is_result then
     call.former = nil

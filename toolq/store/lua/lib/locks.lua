@@ -1,6 +1,8 @@
 -- A tool whose call ended unknown is locked in that conversation, because a model's next move is to try again.
 -- The lock lifts when the model has been told how the call was resolved.
 
+local RESOLUTIONS_AT_ONCE = 10  -- so that none is cut from what the model reads; the rest wait for its next call
+
 local function key(run) return P .. 'locks:' .. run.scope end
 
 function Locks.add(call)
@@ -27,15 +29,20 @@ function Locks.answers(run, calls)
     local lock = decode(fields[i + 1])
     local found = by_tool[lock.tool] or {ids = {}, resolutions = {}}
     by_tool[lock.tool] = found
-    found.ids[#found.ids + 1] = fields[i]
-    found.resolutions[#found.resolutions + 1] = lock.resolution
+    if not lock.resolution then
+      found.is_open = true
+    elseif #found.ids < RESOLUTIONS_AT_ONCE then
+      found.ids[#found.ids + 1], found.resolutions[#found.ids + 1] = fields[i], lock.resolution
+    end
   end
   for _, call in ipairs(calls) do
     local found = not call.joined and by_tool[call.tool]
-    if found and #found.resolutions < #found.ids then
+    if found and found.is_open then
       answers[call] = Wording.locked(call.tool)
+    elseif found and found.is_told then
+      answers[call] = Wording.not_run('read the result of the first ' .. call.tool .. ' call of this turn')
     elseif found then
-      answers[call] = Wording.resolutions(call.tool, found.resolutions)
+      answers[call], found.is_told = Wording.resolutions(call.tool, found.resolutions), true
       Buffer.send('HDEL', key(run), found.ids)
     end
   end

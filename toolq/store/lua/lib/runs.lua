@@ -43,11 +43,14 @@ function Runs.await_person(run, change)
   end
 end
 
+-- What a waiter waits for. The caller of app.execute reads the calls' results itself, so it needs them all.
+function Runs.is_over(run) return run.closed or (run.ended and not run.external) end
+
 function Runs.close(run)
   run.closed = true
   Records.changed(run)
   Turns.mark_told(run)
-  if not run.external then Conversations.owe(run) end
+  if run.external then Events.announce_end(run) else Conversations.owe(run) end
   Hooks.queue(run, 'on_end')
   if run.conversation then Conversations.hand_on(run) end
   Runs.expire_if_done(run)
@@ -74,7 +77,7 @@ function Runs.finish(run, state, reason, message)
   run.open = run.open - 1
   Events.add(run, 'run.ended', '', '"state":"' .. state .. '"' .. (reason and ',"reason":"' .. reason .. '"' or ''))
   Stats.count_run(run)
-  Events.announce_end(run)
+  if not run.external then Events.announce_end(run) end
   if run.open == 0 then Runs.continue(run) end
 end
 

@@ -31,7 +31,7 @@ function Wording.resolutions(tool, resolutions)
 end
 
 function Wording.resolution(call, result)
-  local said = result:byte() ~= 98 and #result < 8000 and decode(result:sub(2)) or '(not shown)'
+  local said = result:byte() ~= 98 and #result < 2000 and decode(result:sub(2)) or '(not shown)'
   local verdict = call.state == 'succeeded' and ' succeeded, with the result: ' or ' did not take effect: '
   return 'Call ' .. call.vendor_id .. verdict .. said
 end

@@ -2,8 +2,8 @@
 
 local CAUTION = {read = 0, idempotent = 1, write = 2}
 
--- Returns what the attempt needs, or false if there is nothing to claim. `effect` and `screens` are what this
--- worker's code declares; where a deploy has changed them, the more careful declaration holds.
+-- Returns what the attempt needs, or false if there is nothing to claim. `effect` and `screens` (the initials of
+-- its checks) are what this worker's code declares; where a deploy has changed them, the more careful holds.
 function ops.claim_call(id, token, worker, effect, timeout, screens)
   local call = Records.call(id)
   if not call then return false end
@@ -15,11 +15,15 @@ function ops.claim_call(id, token, worker, effect, timeout, screens)
       return false
     end
   end
-  if call.list and screens == '1' and not (call.screened or call.step) then call.step = 'screen' end
+  if call.list and screens ~= '' and not call.step and screens:find('[^' .. (call.screened or '.') .. ']') then
+    call.step = 'screen'
+  end
   local claim = Jobs.claim(call, token, worker)
   if not claim then return false end
   if claim == 'new' and call.step == 'reconcile' then
-    call.asked = now
+    Doubts.begin_check(call)
+  elseif claim == 'new' and call.step == 'screen' then
+    call.screening = screens
   elseif claim == 'new' and not call.step then
     call.attempts, call.started = (call.attempts or 0) + 1, now
     if call.reconcile then call.times_out = now + timeout end
@@ -29,7 +33,8 @@ function ops.claim_call(id, token, worker, effect, timeout, screens)
     call.step or 'run', call.effect, call.attempts or 0, call.dry and 1 or 0, run.nonce,
     Records.get(run, 'a:' .. call.name), run.has_context and Records.get(run, 'context') or '',
     call.step == 'poll' and Records.get(run, 'p:' .. call.name) or '',
-    run.agent or '', run.tenant or '', run.conversation or '', run.trace or '', Limits.rated(call),
+    run.agent or '', run.tenant or '', run.conversation or '', run.trace or '', call.screens or '',
+    Limits.rated(call),
   }
 end
 
@@ -55,7 +60,7 @@ function ops.decline_job(id)
 end
 
 local function hand_back(call, started)
-  if not call.step and started and call.effect ~= 'read' then
+  if not call.step and started and call.effect ~= 'read' and not call.dry then
     call.may_have_run, call.former, call.error = true, call.token, 'its worker shut down'
   end
   Jobs.clear(call)
@@ -76,10 +81,14 @@ function ops.settle_call(id, token, verdict, value, why, delay, interval, may_be
   local breaker_is_open = health ~= '' and Limits.report(call, health == 'up')
   if verdict == 'succeeded' or verdict == 'failed' then
     Calls.finish(call, verdict, value)
+  elseif call.early then
+    Calls.finish_early(call)
   elseif verdict == 'handback' or verdict == 'unstarted' then
     hand_back(call, verdict == 'handback')
   elseif verdict == 'screened' then
     Calls.screened(call, optional(value), delay)
+  elseif verdict == 'pending' and call.step == 'reconcile' and (call.gives_up or math.huge) <= now then
+    Doubts.reconcile_failed(call)
   elseif verdict == 'pending' then
     if value ~= '' then Records.set(call.run, 'p:' .. call.name, value) end
     Calls.defer(call, delay, tonumber(interval))

@@ -20,7 +20,7 @@ function ops.decide_approval(id, token, action, by, reason, result)
       return call.decision and call.decision.action == action and 'unchanged' or call.state
     end
     record(call, 'decision', action, by, reason)
-    if action == 'approved' then Calls.advance(call) else Calls.finish(call, 'denied', result) end
+    if action == 'approved' then Calls.advance(call) else Calls.refuse(call, 'denied', result) end
     return 'done'
   end)
 end
@@ -29,7 +29,8 @@ end
 -- for when the tool returns "pending".
 function ops.complete_call(id, token, state, result, by)
   return deciding(id, token, function(call)
-    if Calls.FINAL[call.state] or call.early then return 'unchanged' end
+    local decided = Calls.FINAL[call.state] and call.state or call.early
+    if decided then return decided == state and 'unchanged' or decided end
     if not call.attempts then return call.state end
     record(call, 'resolution', state, by, '')
     if call.state == 'running' and not call.step then

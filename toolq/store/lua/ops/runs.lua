@@ -77,14 +77,15 @@ end
 function ops.watch_run(id, inbox, wants)
   local run = Records.run(id)
   if not run then return false end
-  if not run.ended and inbox ~= '' then
+  local is_over = Runs.is_over(run)
+  if not is_over and inbox ~= '' then
     run.watchers = run.watchers or {}
     if run.watchers[inbox] ~= wants and run.watchers[inbox] ~= 'all' then
       run.watchers[inbox] = wants
       Records.changed(run)
     end
   end
-  return (run.ended or run.stalled) and Records.run_snapshot(run) or ''
+  return (is_over or run.stalled) and Records.run_snapshot(run) or ''
 end
 
 -- Outcomes: done, missing, live (a run, a hook or an unknown call is outstanding).

@@ -1,0 +1,37 @@
+"""A tool's guard and approval predicate. A slip in either must not let a call through."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from toolq import Call, Retry, ToolError
+from toolq.redaction import redacted_traceback
+from toolq.tools.tool import AnyTool, Check
+
+Invoke = Callable[..., Awaitable[Any]]
+
+
+class Denied(Exception):
+    """The message is for the model."""
+
+
+async def pass_guard(invoke: Invoke, guard: Check, arguments: dict[str, Any], call: Call) -> None:
+    try:
+        answer = await invoke(guard, arguments, call)
+    except Retry:
+        raise
+    except ToolError as error:
+        raise Denied(str(error)) from None
+    except Exception as error:
+        call.log.warning("A guard raised", traceback=redacted_traceback(error))
+        raise Denied(f"Its guard raised {type(error).__name__}.") from None
+    if answer is not None and answer is not True:  # such as "Not allowed", which is true
+        if answer is not False:
+            call.log.warning("A guard must return None or True to pass", returned=type(answer).__name__)
+        raise Denied
+
+
+async def needs_approval(invoke: Invoke, tool: AnyTool, arguments: dict[str, Any], call: Call) -> bool:
+    answer = await invoke(tool.approval, arguments, call) if callable(tool.approval) else tool.approval
+    if answer is None:
+        call.log.warning("An approval predicate returned None, so a person is asked; return True or False")
+    return answer is None or bool(answer)
