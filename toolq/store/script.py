@@ -2,11 +2,29 @@
 
 import functools
 import hashlib
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 _LUA = Path(__file__).parent / "lua"
-_DEFINE_SHARED_NAMES = ("context.lua", "wording.lua")
+
+# Redis runs a script from its top on every call, and defining all our functions would cost more than most
+# batches do. So a file runs only when a batch first needs it.
+_LOADERS = """
+local ops, unloaded = {{}}, {{}}
+local {modules} = {empty_modules}
+{context}
+local function is_loaded(module) return getmetatable(module) == nil end
+function unloaded.__index(module, name)
+  setmetatable(module, nil)
+  if {module_branches} end
+  return module[name]
+end
+local function load_operation(name)
+  if ops[name] then return ops[name] elseif {operation_branches} end
+  return ops[name]
+end
+{dispatch}"""
 
 
 @dataclass(frozen=True)
@@ -15,18 +33,25 @@ class Script:
     sha: str
 
 
+def _branches(conditions: dict[str, Path]) -> str:
+    return "elseif ".join(f"{condition} then\n{path.read_text()}" for condition, path in conditions.items())
+
+
+def _names_an_operation_in(path: Path) -> str:
+    return " or ".join(f"name == '{name}'" for name in re.findall(r"function ops\.(\w+)", path.read_text()))
+
+
 @functools.cache
 def script(*, when_full: bool) -> Script:
     """`when_full` lets it run on a server at `maxmemory`, so that work already accepted can finish."""
-    shared = [_LUA / "lib" / name for name in _DEFINE_SHARED_NAMES]
-    modules = [path for folder in ("lib", "ops") for path in sorted((_LUA / folder).glob("*.lua"))]
-    source = b"\n".join(
-        [
-            b"#!lua flags=allow-oom" if when_full else b"#!lua",
-            *(path.read_bytes() for path in shared),
-            # A block each keeps a file's locals its own.
-            *(b"do\n%s\nend" % path.read_bytes() for path in modules if path not in shared),
-            (_LUA / "dispatch.lua").read_bytes(),
-        ]
+    modules = {path.stem.capitalize(): path for path in sorted((_LUA / "lib").glob("*.lua"))}
+    body = _LOADERS.format(
+        modules=", ".join(modules),
+        empty_modules=", ".join(["setmetatable({}, unloaded)"] * len(modules)),
+        context=(_LUA / "context.lua").read_text(),
+        module_branches=_branches({f"module == {name}": path for name, path in modules.items()}),
+        operation_branches=_branches({_names_an_operation_in(p): p for p in sorted((_LUA / "ops").glob("*.lua"))}),
+        dispatch=(_LUA / "dispatch.lua").read_text(),
     )
+    source = f"#!lua{' flags=allow-oom' if when_full else ''}{body}".encode()
     return Script(source, hashlib.sha1(source, usedforsecurity=False).hexdigest())

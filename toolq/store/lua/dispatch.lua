@@ -4,7 +4,7 @@
 
 local results, at, total = {}, 2, #ARGV
 while at <= total do
-  local operation, lists, plain = ops[ARGV[at]], tonumber(ARGV[at + 1]), tonumber(ARGV[at + 2])
+  local operation, lists, plain = ops[ARGV[at]] or load_operation(ARGV[at]), tonumber(ARGV[at + 1]), tonumber(ARGV[at + 2])
   local ok, result
   at = at + 3
   if lists == 0 then
@@ -24,8 +24,9 @@ while at <= total do
   results[#results + 1] = result or false
 end
 
-Limits.wake_touched()
+if is_loaded(Permits) then Permits.wake_touched() end
 Buffer.flush()
-Runs.set_expiries()
-Stats.save()
-return {results, notices, Jobs.soonest and math.max(math.ceil(Jobs.soonest - now), 0) or -1}
+if is_loaded(Runs) then Runs.set_expiries() end
+if is_loaded(Stats) then Stats.save() end
+local soonest = is_loaded(Jobs) and Jobs.soonest
+return {results, notices, soonest and math.max(math.ceil(soonest - now), 0) or -1}

@@ -14,7 +14,7 @@ function Calls.of_turn(run)
 end
 
 function Calls.advance(call)
-  if Keys.acquire(call) then Limits.offer(call) else Jobs.wait(call, 'key') end
+  if not call.key or Keys.acquire(call) then Limits.offer(call) else Jobs.wait(call, 'key') end
 end
 
 local function admit(call)
@@ -48,7 +48,11 @@ function Calls.join(call)
   local first_time = not call.joined
   call.joined = true
   if first_time then admit_follower(call) end
-  if call.state == 'unknown' then Doubts.release_key(call) else Keys.leave(call) end
+  if call.in_line and call.state == 'unknown' then
+    Doubts.release_key(call)
+  elseif call.in_line then
+    Keys.leave(call)
+  end
   if first_time then count_down(call.run) end
 end
 
@@ -107,7 +111,7 @@ end
 
 function Calls.launch(run)
   local calls = Calls.of_turn(run)
-  for call, answer in pairs(Locks.answers(run, calls) or {}) do
+  for call, answer in pairs((run.has_locks or run.conversation) and Locks.answers(run, calls) or {}) do
     Calls.record_end(call, 'denied', answer)
     call.joined, run.open = true, run.open - 1
   end

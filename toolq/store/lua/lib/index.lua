@@ -14,7 +14,7 @@ function Index.add(run)
     if run[label] then Buffer.zset(Index.key(label, run[label]))[run.id] = number end
   end
   if run.pin then redis_call('HINCRBY', PIN_USERS, run.pin, 1) end
-  if run.batch and Index.on_batch_run then Index.on_batch_run(run, nil) end
+  if run.batch then Batches.count_run(run, nil) end
 end
 
 function Index.move(run, state)

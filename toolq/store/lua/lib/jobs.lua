@@ -20,7 +20,7 @@ function Jobs.clear(job)
   if job.list then Buffer.zset(P .. 'queued:' .. job.list)[job.id] = false end
   if job.wakes then Jobs.set_timer('j' .. job.id, nil) end
   if job.state == 'running' then Buffer.zset(LEASES)[Jobs.lease(job)] = false end
-  if job.permits or job.reserved or job.parked then Limits.release(job) end
+  if job.permits or job.reserved or job.parked then Permits.release(job) end
   if FOR_A_PERSON[job.wait] then Runs.await_person(job.run, -1) end
   if job.wait == 'approval' then Buffer.zset(P .. 'attention')[job.id] = false end
   job.list, job.wakes, job.wait, job.since = nil, nil, nil, nil

@@ -10,7 +10,6 @@ function Keys.join(call)
 end
 
 function Keys.acquire(call)
-  if not call.key then return true end
   Keys.join(call)
   if redis_call('ZRANGE', line(call), 0, 0)[1] ~= call.id then return false end
   redis_call('ZADD', line(call), -1, call.id)

@@ -21,7 +21,6 @@ end
 
 -- Returns the answer for each of these new calls whose tool is locked, and lifts the locks that it explains.
 function Locks.answers(run, calls)
-  if not (run.has_locks or run.conversation) then return nil end
   local fields = redis_call('HGETALL', key(run))
   if #fields == 0 then return nil end
   local by_tool, answers = {}, {}

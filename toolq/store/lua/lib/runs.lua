@@ -21,7 +21,7 @@ function Runs.set_state(run, state)
   Index.move(run, state)
   run.state = state
   Records.changed(run)
-  if run.batch and Index.on_batch_run then Index.on_batch_run(run, before) end
+  if run.batch then Batches.count_run(run, before) end
 end
 
 function Runs.begin(run)

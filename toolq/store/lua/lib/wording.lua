@@ -1,7 +1,5 @@
 -- What the model is told when the store, not a tool, decides a call's result.
 
-local Wording = {}
-
 local function text(sentence) return 't' .. encode(sentence) end
 
 function Wording.cancelled(call)

@@ -78,7 +78,7 @@ function ops.settle_call(id, token, verdict, value, why, delay, interval, may_be
     Doubts.late_outcome(call, token, verdict, value, may_be_running)
     return 0
   end
-  local breaker_is_open = health ~= '' and Limits.report(call, health == 'up')
+  local breaker_is_open = health ~= '' and Breakers.report(call, health == 'up')
   if verdict == 'succeeded' or verdict == 'failed' then
     Calls.finish(call, verdict, value)
   elseif call.early then

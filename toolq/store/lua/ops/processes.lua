@@ -11,7 +11,7 @@ function ops.declare(rules, hooks)
     end
   end
   Buffer.send('HSET', P .. 'meta', hooks)
-  for _, id in ipairs(redis_call('SMEMBERS', P .. 'limits')) do Limits.touch(id) end
+  for _, id in ipairs(redis_call('SMEMBERS', P .. 'limits')) do Permits.touch(id) end
   return 1
 end
 

@@ -68,7 +68,7 @@ end
 
 -- Returns whether there will be no more, and the events after the first `after`. Watches as watch_run does.
 function ops.get_events(id, after, inbox)
-  if not ops.watch_run(id, inbox, 'all') then return false end
+  if not load_operation('watch_run')(id, inbox, 'all') then return false end
   Events.flush()
   local events = redis_call('LRANGE', P .. 'events:' .. id, after, after + PAGE - 1)
   return {Records.run(id).ended and #events < PAGE and 1 or 0, #events == PAGE and 1 or 0, events}

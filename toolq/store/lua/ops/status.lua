@@ -20,7 +20,7 @@ local function limits()
   end
   for _, id in ipairs(redis_call('SRANDMEMBER', P .. 'limits', MOST_LIMITS)) do ids[id] = true end
   for id in pairs(ids) do
-    local limit = Limits.get(id)
+    local limit = Permits.get(id)
     found[#found + 1] = {
       id, encode(limit.rule), encode(limit.state),
       redis_call('SCARD', P .. 'holders:' .. id), redis_call('ZCARD', P .. 'parked:' .. id),

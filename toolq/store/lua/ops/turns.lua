@@ -77,7 +77,7 @@ function ops.release_turn(id, token, verdict, reason, message, after)
     Runs.finish(turn.run, 'failed', reason, message)
   else
     for _, limit in ipairs(verdict == 'throttled' and after and turn.permits or {}) do
-      Limits.pause_for(Limits.get(limit), after)
+      Permits.pause_for(Permits.get(limit), after)
     end
     Turns.retry(turn, message, after)
   end

@@ -11,7 +11,7 @@ local function fire_timers()
   for _, name in ipairs(names) do
     local kind, id = name:sub(1, 1), name:sub(2)
     if kind == 'l' then
-      Limits.touch(id)
+      Permits.touch(id)
     elseif kind == 'r' then
       local run = Records.run(id)
       if run and run.deadline and run.deadline <= now then
@@ -132,7 +132,7 @@ function ops.upkeep()
   Buffer.flush()
   fire_timers()
   local more = inspect()
-  Limits.wake_touched()
+  Permits.wake_touched()
   Buffer.flush()
   local next_timer = tonumber(redis_call('ZRANGE', P .. 'timers', 0, 0, 'WITHSCORES')[2])
   local sleep = next_timer and math.max(math.ceil(next_timer - now), 0) or -1

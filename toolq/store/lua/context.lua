@@ -1,5 +1,6 @@
--- What every transition shares. script.py joins these files into one script, which runs a batch of
--- transitions (ops/) on top of a library (lib/). docs/storage.md lists the keys and the records' fields.
+-- What every transition shares. script.py joins the files into one script, which runs a batch of transitions
+-- (ops/) on top of modules (lib/NAME.lua is the table Name).
+-- docs/storage.md lists the keys and the records' fields.
 --
 -- ARGV[1] is the caller's settings. Times are milliseconds on Redis's clock. Whatever a user or a vendor
 -- wrote is opaque bytes here; only toolq's own records are decoded.
@@ -12,10 +13,6 @@ local P = settings.prefix
 local clock = redis_call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 local NOW = tostring(now)
-
-local Buffer, Records, Events, Jobs, Limits, Keys, Locks = {}, {}, {}, {}, {}, {}, {}
-local Calls, Doubts, Turns, Hooks, Runs, Conversations, Index, Stats = {}, {}, {}, {}, {}, {}, {}, {}
-local ops = {}
 
 local stored = redis_call('HMGET', P .. 'meta', 'format', 'ticket', 'on_end', 'on_attention')
 if not stored[1] then

@@ -1,0 +1,239 @@
+-- Fleet-wide rates, concurrency and pauses.
+--
+-- A limited job is parked until there is room, then published with a short reservation, so that one free
+-- place wakes one job. The limit is enforced at the claim: a reservation promises nothing.
+-- A rate is a sorted set with one member for each recent request, scored with the time that it stops counting.
+
+local RESERVATION = 1000
+local UNSENT = 3000  -- a permit whose request has not been reported counts for this much longer
+local LONGEST_PAUSE = 3600000
+local WAKES_AT_ONCE = 200
+local limits, to_wake = {}, {}
+
+-- A limit's id is its name, and for a per-tenant limit a line break and the tenant.
+function Permits.get(id)
+  if not limits[id] then
+    local name, raw = id:match('^[^\n]*'), redis_call('GET', P .. 'limit:' .. id)
+    limits[id] = {id = id, name = name, rule = Limits.rule('limit:' .. name) or {}, state = raw and decode(raw) or {}}
+  end
+  return limits[id]
+end
+
+function Permits.named(name, tenant)
+  local per_tenant = tenant and (Limits.rule('limit:' .. name) or {}).per_tenant
+  return Permits.get(per_tenant and name .. '\n' .. tenant or name)
+end
+
+function Permits.save(limit)
+  local key = P .. 'limit:' .. limit.id
+  if not next(limit.state) then
+    redis_call('DEL', key)
+  elseif limit.state.paused then
+    redis_call('SET', key, encode(limit.state))
+  else
+    local until_ms = math.max(limit.state.resumes or 0, now)
+    redis_call('SET', key, encode(limit.state), 'PXAT', until_ms + 86400000)
+  end
+  redis_call('SADD', P .. 'limits', limit.id)
+  to_wake[limit.id] = true
+end
+
+function Permits.touch(id) to_wake[id] = true end
+
+local function is_tool(limit) return limit.name:sub(1, 5) == 'tool:' end
+
+local function live_count(key)
+  redis_call('ZREMRANGEBYSCORE', key, '-inf', NOW)
+  return redis_call('ZCARD', key)
+end
+
+local function score_at(key, rank) return tonumber(redis_call('ZRANGE', key, rank, rank, 'WITHSCORES')[2]) end
+
+-- Returns how many jobs may start, the tightest reason, and when to look again if only time can help.
+function Permits.room(limit)
+  local state, config = limit.state, limit.rule
+  if state.paused or Permits.get(limit.name).state.paused then return 0, 'pause' end
+  if (state.resumes or 0) > now then return 0, 'pause', state.resumes end
+  local free, why, due = math.huge, 'limit', nil
+  if state.open then
+    if state.probe then return 0, 'breaker' end
+    if state.open > now then return 0, 'breaker', state.open end
+    free, why = 1, 'breaker'
+  end
+  if config.concurrency then
+    local left = config.concurrency - redis_call('SCARD', P .. 'holders:' .. limit.id)
+    if left < free then free, why = left, 'concurrency' end
+  end
+  if config.rate then
+    local key = P .. 'rate:' .. limit.id
+    local left = config.rate - live_count(key)
+    if left < free then free, why = left, 'rate' end
+    due = score_at(key, 0)
+  end
+  return free, why, due
+end
+
+local function unreserved_room(limit)
+  local free, why, due = Permits.room(limit)
+  if free > 0 and free < math.huge then
+    local key = P .. 'reserved:' .. limit.id
+    free = free - live_count(key)
+    if free <= 0 then due = math.min(due or math.huge, score_at(key, 0)) end
+  end
+  return free, why, due
+end
+
+local function reserve(limit, member, until_ms)
+  local key = P .. 'reserved:' .. limit.id
+  redis_call('ZADD', key, until_ms, member)
+  redis_call('PEXPIREAT', key, until_ms + 60000)
+end
+
+local function park(job, limit, why, is_moving)
+  if is_moving then  -- from another limit's line: the same wait goes on
+    job.wait = why
+    Records.changed(job)
+  else
+    Jobs.wait(job, why)
+  end
+  job.parked, job.ticket = limit.id, job.ticket or ticket()
+  redis_call('ZADD', P .. 'parked:' .. limit.id, job.run.priority * 1e13 + job.ticket, job.id)
+  redis_call('SADD', P .. 'limits', limit.id)
+  to_wake[limit.id] = true
+end
+
+-- Publishes the job, or parks it and returns the limit that is in its way.
+-- `waking` is the limit that has just found room for it.
+function Permits.offer(job, found, waking)
+  for _, limit in ipairs(found) do
+    if limit ~= waking then
+      local free, why = unreserved_room(limit)
+      -- Room in a tool's own limit is no pass for its service's line, where priority decides among tools.
+      local has_line = (not waking or is_tool(waking)) and redis_call('EXISTS', P .. 'parked:' .. limit.id) == 1
+      if free <= 0 or has_line then
+        park(job, limit, why, waking ~= nil)
+        return limit
+      end
+    end
+  end
+  Jobs.publish(job)
+  for _, limit in ipairs(found) do
+    if limit.rule.rate or limit.rule.concurrency or limit.state.open then
+      job.reserved = job.reserved or {}
+      table.insert(job.reserved, limit.id)
+      reserve(limit, job.id, now + RESERVATION)
+      if waking and limit ~= waking then to_wake[limit.id] = true end
+    end
+  end
+end
+
+function Permits.count_request(limit, member, sent_at)
+  local key = P .. 'rate:' .. limit.id
+  redis_call('ZADD', key, (sent_at or now + UNSENT) + limit.rule.window, member)
+  redis_call('PEXPIRE', key, limit.rule.window + 2 * UNSENT)
+end
+
+-- At the claim: takes every permit, or parks the job and takes none.
+function Permits.admit(job, found, token)
+  for _, limit in ipairs(found) do
+    local free, why = Permits.room(limit)
+    if free <= 0 then
+      park(job, limit, why)
+      return false
+    end
+  end
+  job.permits = {}
+  for i, limit in ipairs(found) do
+    job.permits[i] = limit.id
+    if limit.rule.concurrency then redis_call('SADD', P .. 'holders:' .. limit.id, job.id) end
+    if limit.rule.rate then Permits.count_request(limit, token) end
+    if limit.state.open then
+      limit.state.probe = job.id
+      Permits.save(limit)
+    end
+  end
+  return true
+end
+
+function Permits.release(job)
+  for _, id in ipairs(job.reserved or {}) do
+    redis_call('ZREM', P .. 'reserved:' .. id, job.id)
+    to_wake[id] = true
+  end
+  for _, id in ipairs(job.permits or {}) do
+    local limit = Permits.get(id)
+    if redis_call('SREM', P .. 'holders:' .. id, job.id) == 1 then to_wake[id] = true end
+    if limit.state.probe == job.id then
+      limit.state.probe = nil
+      Permits.save(limit)
+    end
+  end
+  if job.parked then
+    redis_call('ZREM', P .. 'parked:' .. job.parked, job.id)
+    to_wake[job.parked] = true
+    for _, limit in ipairs(Permits.of(job) or {}) do to_wake[limit.id] = true end  -- see wake
+  end
+  job.reserved, job.permits, job.parked = nil, nil, nil
+end
+
+-- A further request of a running call. Returns 0, or how long to wait; a waiter holds back new calls.
+function Permits.take_request(limit, member, has_waited)
+  if (limit.state.resumes or 0) > now then return limit.state.resumes - now end
+  if not limit.rule.rate then return 0 end
+  local key, reserved = P .. 'rate:' .. limit.id, P .. 'reserved:' .. limit.id
+  local used = live_count(key)
+  if used < limit.rule.rate or redis_call('ZSCORE', key, member) then
+    redis_call('ZREM', reserved, member)
+    Permits.count_request(limit, member)
+    return 0
+  end
+  local place = has_waited and 0 or math.min(live_count(reserved), used - 1)
+  local due = score_at(key, place)
+  -- A permit that is not yet reported will be moved earlier, so do not sleep on its present score.
+  if due > now + limit.rule.window then due = now + math.ceil(limit.rule.window / 10) end
+  reserve(limit, member, due + RESERVATION)
+  return due - now
+end
+
+function Permits.pause_for(limit, delay)
+  limit.state.resumes = math.max(limit.state.resumes or 0, now + math.min(delay, LONGEST_PAUSE))
+  Permits.save(limit)
+end
+
+-- Whether every job in `limit`'s line must pass `other` too: a tool's calls all have its one service.
+local function is_shared(limit, other)
+  return is_tool(limit) and (limit.rule.per_tenant or not other.rule.per_tenant)
+end
+
+-- A tool sends no more jobs to its service's line than it has room for, and is woken again as they leave it.
+-- Otherwise a whole backlog would move to and fro whenever the two limits took turns at being full.
+local function wake(limit)
+  local line, timer, sent_on = P .. 'parked:' .. limit.id, 'l' .. limit.id, 0
+  for _ = 1, WAKES_AT_ONCE do
+    local first = redis_call('ZRANGE', line, 0, 0)[1]
+    if not first then
+      if not next(limit.state) then redis_call('SREM', P .. 'limits', limit.id) end
+      return Jobs.set_timer(timer, nil)
+    end
+    local free, _, due = unreserved_room(limit)
+    if free <= sent_on then return Jobs.set_timer(timer, due) end
+    redis_call('ZREM', line, first)
+    local job = Records.job(first)
+    if job then
+      job.parked = nil
+      local obstacle = Limits.offer(job, limit)
+      if obstacle and is_shared(limit, obstacle) then sent_on = sent_on + 1 end
+    end
+  end
+  Jobs.set_timer(timer, now)
+end
+
+-- Runs once, as the batch ends. A woken job may park at another limit, which then needs its timer.
+function Permits.wake_touched()
+  local id = next(to_wake)
+  while id do
+    to_wake[id] = nil
+    wake(Permits.get(id))
+    id = next(to_wake)
+  end
+end
