@@ -27,6 +27,13 @@ from toolq_worker.invoking import Threads
 _ENCODINGS = "gzip, deflate"
 
 
+@functools.lru_cache(maxsize=1024)
+def _parse_base_url(text: str) -> httpx.URL:
+    """With the closing slash that a client would otherwise parse it again to add."""
+    url = httpx.URL(text)
+    return url if url.raw_path.endswith(b"/") else url.copy_with(raw_path=url.raw_path + b"/")
+
+
 class Connections:
     """What a process's attempts share."""
 
@@ -104,7 +111,7 @@ class Exchanges:
 
     def _base_url(self, service: Service) -> httpx.URL:
         try:
-            return httpx.URL(service._base_url_for(self._call))
+            return _parse_base_url(service._base_url_for(self._call))
         except Exception as error:
             self._call.log.warning("No base URL", traceback=redacted_traceback(error))
             raise RequestFailed("the application gave no address for its service") from None
@@ -128,5 +135,5 @@ class Exchanges:
             waits=self._waits,
             backoff=shared.store.settings.backoff_seconds,
             trail=self._trail,
-            log=call.log,
+            call=call,
         )

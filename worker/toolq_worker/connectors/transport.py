@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 import httpx
-from structlog.typing import FilteringBoundLogger
 
-from toolq import ConfigurationError, Retry, Service
+from toolq import Call, ConfigurationError, Retry, Service
 from toolq.http import was_never_sent
 from toolq.providers import retry_after
 from toolq.redaction import redact, redacted_traceback
@@ -51,7 +50,7 @@ class ServiceTransport(httpx.AsyncBaseTransport):
     waits: Waits
     backoff: float
     trail: Trail
-    log: FilteringBoundLogger
+    call: Call
     health: str = ""  # up or down, by the last request
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
@@ -118,9 +117,11 @@ class ServiceTransport(httpx.AsyncBaseTransport):
             return await step
         except Exception as error:
             if is_passing := not isinstance(error, ConfigurationError):
-                self.log.warning("No credentials", traceback=redacted_traceback(error, self.trail.secrets))
+                self.call.log.warning(
+                    "No credentials", traceback=redacted_traceback(error, self.trail.secrets)
+                )
             else:
-                self.log.error("No credentials", cause=redact(str(error), self.trail.secrets))
+                self.call.log.error("No credentials", cause=redact(str(error), self.trail.secrets))
         why = "could not be fetched" if is_passing else "are missing or were refused"
         raise RequestFailed(f"the service's credentials {why}", is_passing=is_passing)
 
