@@ -1,5 +1,6 @@
 """The same conversations through each interface and kind of tool, and what starting up costs."""
 
+import contextlib
 import statistics
 import subprocess
 import sys
@@ -8,25 +9,43 @@ from dataclasses import replace
 
 from benchmarks.growth import medians
 from benchmarks.peers import WORKLOADS
-from tests.support.fleet import TOOLQ
+from benchmarks.rig import Rig
+from benchmarks.workload import Workload
+from tests.support.fleet import ROOT, TOOLQ
 
 _CASES = {
     "start, result": {},
     "Responses": {"api": "openai"},
     "Chat Completions": {"api": "openai-chat"},
-    **{name: {"variant": name} for name in ("blocking", "execute", "events", "conversation", "on_end")},
+    **{
+        name: {"variant": name}
+        for name in ("blocking", "HTTP API", "execute", "events", "conversation", "on_end")
+    },
     **{f"{name} tools": {"variant": name} for name in ("def", "guarded", "limited", "openapi")},
 }
+_MODULE = "benchmarks.contenders.on_toolq"
 _COMMANDS = {
     "import toolq": [sys.executable, "-c", "import toolq"],
     "toolq --help": [TOOLQ, "--help"],
+    "toolq run": [TOOLQ, "run", f"{_MODULE}:app", Workload().prompt],
+    "toolq runs": [TOOLQ, "runs", f"{_MODULE}:app"],
 }
 
 
-def _seconds(command: list[str]) -> float:
-    began = time.perf_counter()
-    subprocess.run(command, check=True, capture_output=True)
-    return time.perf_counter() - began
+def time_commands() -> None:
+    with contextlib.ExitStack() as exits:
+        rig = Rig(exits, Workload(), "everysec")
+        began = time.perf_counter()
+        rig.start_services("toolq", _MODULE)
+        print(f"{'a worker starts':<18}{(time.perf_counter() - began) * 1000:>9.0f} ms")
+
+        def seconds(command: list[str]) -> float:
+            began = time.perf_counter()
+            subprocess.run(command, env=rig.environ, cwd=ROOT, check=True, capture_output=True)
+            return time.perf_counter() - began
+
+        for name, command in _COMMANDS.items():
+            print(f"{name:<18}{statistics.median(seconds(command) for _ in range(7)) * 1000:>9.0f} ms")
 
 
 def main() -> None:
@@ -43,5 +62,4 @@ def main() -> None:
             f"{name:<18}{rates[0]:>9,.0f}{alone.median_run_seconds * 1000:>10.1f}{rates[1]:>18,.0f}",
             flush=True,
         )
-    for name, command in _COMMANDS.items():
-        print(f"{name:<18}{statistics.median(_seconds(command) for _ in range(7)) * 1000:>9.0f} ms")
+    time_commands()

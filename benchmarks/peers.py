@@ -3,8 +3,10 @@
 from collections import defaultdict
 from dataclasses import replace
 
+from benchmarks import chart
 from benchmarks.rig import Figures, NotInstalled, measure, median
 from benchmarks.workload import Workload
+from tests.support.fleet import ROOT
 
 ROUNDS = 3
 WORKLOADS = {
@@ -38,7 +40,8 @@ def compare(name: str) -> dict[str, tuple[Workload, Figures]]:
     return {contender: (loads[contender], median(samples[contender])) for contender in contenders}
 
 
-def report(name: str) -> None:
+def report(name: str) -> dict[str, float]:
+    """Returns the seconds that a run costs each contender."""
     results = compare(name)
     cost = {who: figures.seconds / load.runs for who, (load, figures) in results.items()}
     print(f"{name:<14}{'calls/s':>9}{'ms a run':>10}{'seconds':>9}{'MB':>7}{'time / toolq':>14}")
@@ -49,8 +52,9 @@ def report(name: str) -> None:
             f"{figures.memory_mb:>7,.0f}{cost[who] / cost['toolq']:>14.2f}"
         )
     print(flush=True)
+    return cost
 
 
 def main() -> None:
-    for name in WORKLOADS:
-        report(name)
+    costs = {name: report(name) for name in WORKLOADS}
+    (ROOT / "docs" / "performance.svg").write_text(chart.draw(costs))

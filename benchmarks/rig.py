@@ -4,6 +4,7 @@ import contextlib
 import glob
 import json
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -60,7 +61,7 @@ def _find(program: str, *patterns: str) -> str:
     return found
 
 
-class _Rig:
+class Rig:
     def __init__(self, exits: contextlib.ExitStack, workload: Workload, fsync: str) -> None:
         self._exits, self._workload = exits, workload
         self._directory = Path(exits.enter_context(tempfile.TemporaryDirectory()))
@@ -133,6 +134,12 @@ class _Rig:
             services = [self.start(*worker) for _ in range(self._workload.workers)]
             services.append(self.start(TOOLQ, "orchestrator", f"{module}:app"))
             self._await(lambda: self.log().count(" is ready") == len(services))
+            if self._workload.variant == "HTTP API":
+                port = free_port()
+                self.environ["BENCH_CONSOLE"] = f"http://127.0.0.1:{port}"
+                self.environ["TOOLQ_TOKENS"] = f"bench:start+view:{secrets.token_hex(16)}"
+                services.append(self.start(TOOLQ, "serve", f"{module}:app", "--port", str(port)))
+                self._await_port(port)
             return services
         if contender == "Taskiq":
             options = ("--workers", "1", "--max-async-tasks", "20000", "--log-level", "ERROR")
@@ -162,7 +169,7 @@ class _Rig:
 def measure(contender: str, workload: Workload, fsync: str = "everysec") -> Figures:
     module = f"benchmarks.contenders.{_MODULES[contender]}"
     with contextlib.ExitStack() as exits:
-        rig = _Rig(exits, workload, fsync)
+        rig = Rig(exits, workload, fsync)
         services = rig.start_services(contender, module)
         driver = rig.start(*PYTHON, module, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         exits.callback((give_up := threading.Timer(_LONGEST_SECONDS, driver.kill)).cancel)

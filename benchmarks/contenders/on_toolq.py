@@ -1,9 +1,11 @@
 """toolq with its default settings. A workload's `variant` picks another interface or kind of tool."""
 
 import asyncio
+import functools
 import os
 import secrets
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import uvloop
 
@@ -95,7 +97,25 @@ async def by_threads(workload: Workload, threads: ThreadPoolExecutor = ThreadPoo
     return await asyncio.get_running_loop().run_in_executor(threads, converse)
 
 
+@functools.cache
+def http_client() -> Any:
+    import aiohttp
+
+    headers = {"authorization": f"Bearer {os.environ['TOOLQ_TOKENS'].rpartition(':')[2]}"}
+    return aiohttp.ClientSession(
+        os.environ["BENCH_CONSOLE"], headers=headers, connector=aiohttp.TCPConnector(limit=0)
+    )
+
+
+async def by_http(workload: Workload) -> str:
+    async with http_client().post("/api/runs", json={"agent": "agent", "prompt": workload.prompt}) as started:
+        id = (await started.json())["id"]
+    async with http_client().get(f"/api/runs/{id}?wait=60") as ended:
+        return (await ended.json())["text"]
+
+
 INTERFACES = {
+    "HTTP API": by_http,
     "events": by_events,
     "conversation": in_conversation,
     "execute": by_execute,

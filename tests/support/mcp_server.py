@@ -53,6 +53,8 @@ def build(journal):
         """Add a note."""
         await ctx.report_progress(1, 2, "Saving")
         write(text)
+        if text == "crash":
+            raise KeyError("receipt")
         return f"Saved {text}"
 
     @server.tool()

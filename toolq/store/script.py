@@ -50,7 +50,9 @@ def script(*, when_full: bool) -> Script:
         empty_modules=", ".join(["setmetatable({}, unloaded)"] * len(modules)),
         context=(_LUA / "context.lua").read_text(),
         module_branches=_branches({f"module == {name}": path for name, path in modules.items()}),
-        operation_branches=_branches({_names_an_operation_in(p): p for p in sorted((_LUA / "ops").glob("*.lua"))}),
+        operation_branches=_branches(
+            {_names_an_operation_in(p): p for p in sorted((_LUA / "ops").glob("*.lua"))}
+        ),
         dispatch=(_LUA / "dispatch.lua").read_text(),
     )
     source = f"#!lua{' flags=allow-oom' if when_full else ''}{body}".encode()

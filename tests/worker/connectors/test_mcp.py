@@ -329,3 +329,9 @@ async def test_a_pool_of_processes_runs_them_too(app, start, model, http, tmp_pa
     agent = start(tools=[app.mcp("crm", url=http.url)], worker={"executor": Prefork("pooled_mcp:app", 1)})
     (found,) = await make(agent, model, call("crm_find", id="1"))
     assert found.result == {"id": "1", "name": "Ada"}
+
+
+async def test_a_crash_in_the_server_after_a_write_is_unknown(app, start, model, http, journal):
+    agent = start(tools=[app.mcp("crm", url=http.url)])
+    (record,) = await make(agent, model, call("crm_notes_add", text="crash"))
+    assert (record.state, journal.read_text().split()) == ("unknown", ["crash"])

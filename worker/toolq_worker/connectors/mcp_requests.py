@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import re
 from typing import Any
 
 import httpx2
@@ -17,6 +18,8 @@ from toolq.tools.call import current_call
 from toolq_worker.connectors.mcp_session import Answers, Connection, Session, answers
 
 _MOST_PAGES = 1000
+# How the official server reports an unexpected exception, which may have come after a write.
+_CRASH = re.compile(r"(Error executing tool [^\s:]+(: )?)+")
 _REJECTIONS = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
 _PASSING_STATUSES = (401, 408, 429)  # after a 401 the headers are read again
 
@@ -87,7 +90,8 @@ def _read(result: types.CallToolResult, secrets: list[str]) -> Any:
     structured = result.structured_content
     data = None if structured is None else hide(json.dumps(structured, ensure_ascii=False), secrets)
     if result.is_error:
-        raise ToolError("\n".join(texts) or data or "")
+        message = "\n".join(texts) or data or ""
+        raise MCPServerError(message) if _CRASH.fullmatch(message) else ToolError(message)
     has_files = len(texts) < len(blocks)
     if data is not None:
         with contextlib.suppress(ValueError):  # hiding a secret that is a number breaks the JSON
