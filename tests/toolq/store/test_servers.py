@@ -54,7 +54,7 @@ async def test_tls_is_verified_by_the_store_and_by_celery(on, tmp_path):
     try:
         server.start()
     except AssertionError as failure:
-        if "Bad directive" not in str(failure):
+        if not any(words in str(failure) for words in ("Bad directive", "Failed finding TLS support")):
             raise
         pytest.skip("This Redis was built without TLS.")
     try:

@@ -10,7 +10,7 @@ function Limits.rule(name)
   return rules[name]
 end
 
-local function limits_of(job)
+function Limits.of(job)
   if job.kind == Hooks or job.step == 'screen' or job.dry then return nil end
   local names = Limits.rule(job.tool and 'tool:' .. job.tool or 'agent:' .. job.run.agent)
   if not names then return nil end
@@ -21,13 +21,13 @@ end
 
 -- Publishes the job, or parks it and returns the limit that it waits for.
 function Limits.offer(job, waking)
-  local found = limits_of(job)
+  local found = Limits.of(job)
   if found then return Permits.offer(job, found, waking) end
   Jobs.publish(job)
 end
 
 function Limits.admit(job, token)
-  local found = limits_of(job)
+  local found = Limits.of(job)
   return not found or Permits.admit(job, found, token)
 end
 

@@ -171,7 +171,7 @@ function Permits.release(job)
   if job.parked then
     redis_call('ZREM', P .. 'parked:' .. job.parked, job.id)
     to_wake[job.parked] = true
-    for _, limit in ipairs(Permits.of(job) or {}) do to_wake[limit.id] = true end  -- see wake
+    for _, limit in ipairs(Limits.of(job) or {}) do to_wake[limit.id] = true end  -- see wake
   end
   job.reserved, job.permits, job.parked = nil, nil, nil
 end
