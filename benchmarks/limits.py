@@ -2,6 +2,8 @@
 
 import asyncio
 import bisect
+import gc
+import itertools
 import os
 import random
 import statistics
@@ -46,11 +48,18 @@ def share_of_the_limit(arrivals: list[float]) -> float:
     return 1 / statistics.mean(later - at for at, later in zip(arrivals, arrivals[RATE:], strict=False))
 
 
-async def measure(calls: int, quickest: float, slowest: float) -> None:
+async def measure(calls: int, quickest: float, slowest: float, stall: float) -> None:
     wanted = [("list_invoices", {"pages": 3 if number % 4 == 0 else 1}) for number in range(calls)]
     chance = random.Random(1)
+    numbers = itertools.count(1)
+
+    async def answer(request: object) -> list[object]:
+        if stall and next(numbers) % (5 * RATE) == 1:
+            time.sleep(stall)  # the whole server, so the requests behind this one reach it late
+        return await asyncio.sleep(chance.uniform(quickest, slowest), [])
+
     with MockAPI(ROOT / "tests/support/erp.yaml") as mock:
-        mock.respond("listInvoices", lambda request: asyncio.sleep(chance.uniform(quickest, slowest), []))
+        mock.respond("listInvoices", answer)
         async with workers(app, "benchmarks.limits:app", WORKERS, ERP_URL=mock.url):
             idle = [await _ping_seconds() for _ in range(40)]
             turns = (wanted[first : first + CALLS_PER_TURN] for first in range(0, calls, CALLS_PER_TURN))
@@ -60,7 +69,8 @@ async def measure(calls: int, quickest: float, slowest: float) -> None:
             await backlog
     arrivals = sorted(request.arrived for request in mock.requests)
     at_idle, meanwhile = statistics.median(idle), statistics.median(busy)
-    print(f"{calls:,} calls, {len(arrivals):,} requests, answered in {quickest:g} to {slowest:g} s")
+    print(f"{calls:,} calls, {len(arrivals):,} requests, answered in {quickest:g} to {slowest:g} s", end="")
+    print(f", by a server that stalls for {stall:g} s every 5 s" if stall else "")
     print(f"  most in any second   {busiest_window(arrivals)} (limit {RATE})")
     print(f"  share of the limit   {share_of_the_limit(arrivals):.1%} (target 95%)")
     print(
@@ -70,8 +80,10 @@ async def measure(calls: int, quickest: float, slowest: float) -> None:
 
 
 def main(calls: int = 2000) -> None:
-    for answer_seconds in ((0, 0), (0.2, 0.2), (0.05, 0.5)):  # a quick, a slow and an erratic service
-        asyncio.run(measure(calls, *answer_seconds))
+    gc.disable()  # the mock shares this process, and should stall only where it is meant to
+    for seconds in ((0, 0, 0), (0, 0, 0.12), (0.2, 0.2, 0), (0.05, 0.5, 0)):  # quick, stalling, slow, erratic
+        asyncio.run(measure(calls, *seconds))
+    gc.enable()
 
 
 if __name__ == "__main__":

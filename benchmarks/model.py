@@ -101,7 +101,8 @@ _ROUTES = {b"/v1/messages": _messages, b"/v1/chat/completions": _chat, b"/v1/res
 
 def _respond(target: bytes, body: bytes) -> tuple[bytes, bytes]:
     if target.startswith(b"/work?"):
-        return b"text/plain", parse_qs(target[6:])[b"n"][0]
+        query = parse_qs(target[6:])
+        return b"text/plain", (query[b"n"][0] + b" ").ljust(int(query[b"size"][0]), b"x")
     reply = _ROUTES[target](orjson.loads(body))
     if isinstance(reply, dict):
         return b"application/json", orjson.dumps(reply)

@@ -146,7 +146,7 @@ class Rig:
             services = [self.start(*PYTHON, "taskiq", "worker", f"{module}:broker", *options)]
             self._await(lambda: self.redis.client.info("clients")["blocked_clients"])
             return services
-        if contender == "Celery chord":  # two solo workers beat one prefork pool of two
+        if contender == "Celery chord":  # one solo worker for each core
             quiet = ("--without-gossip", "--without-mingle", "--without-heartbeat", "-l", "error")
             services = [
                 self.start(*PYTHON, "celery", "-A", module, "worker", "-P", "solo", "-n", n, *quiet)

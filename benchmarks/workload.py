@@ -20,7 +20,7 @@ class Workload:
     calls: int = 4  # in each turn
     seconds: float = 0  # that a call takes
     size: int = 0  # of a result
-    poll: float = 0.1  # for peers that poll for results: the interval at which each did best
+    poll: float = 0.1  # for peers that poll for results: short where they wait alone, long under load
     # The rest vary toolq alone.
     variant: str = ""
     api: str = "anthropic"

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import statistics
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -13,8 +14,6 @@ from toolq.queue.permits import MARGIN, Permit
 from toolq.store.jobs import JobStore
 
 _LONGEST_DELAY_SECONDS = 0.25
-_REMEMBERED_ANSWERS = 64
-_TELLING_ANSWERS = 4  # of fewer, even the quickest may have been held up
 _AFFORDABLE_MARGINS = 1.5
 _CLAIM_VOUCHES_SECONDS = 1
 
@@ -41,8 +40,11 @@ class Arrivals:
     """
 
     def __init__(self) -> None:
-        self._recent: deque[float] = deque(maxlen=_REMEMBERED_ANSWERS)
-        self._usual_delay = 0.0
+        self._took: list[float] = []  # in the window that is open
+        self._opened = 0.0
+        # Of the last whole windows, since one stall can hold up every answer in a window.
+        self._quickest: deque[float] = deque(maxlen=3)
+        self._usual_delays: deque[float] = deque(maxlen=2)
 
     @contextmanager
     def watch(self, permit: Permit) -> Iterator[Callable[[], None]]:
@@ -60,16 +62,26 @@ class Arrivals:
             permit.report(max(time.monotonic() - left - margin, 0))
             raise
         took = time.monotonic() - left
-        permit.report(max(took - self._delay_within(took, margin), 0))
+        permit.report(max(took - self._delay_within(took, permit.window), 0))
 
-    def _delay_within(self, took: float, margin: float) -> float:
+    def _delay_within(self, took: float, window: float) -> float:
         """How much of an answer's time may have passed before its request arrived."""
-        self._recent.append(took)
-        quickest = min(self._recent) if len(self._recent) > _TELLING_ANSWERS else 0
-        delay = min(took - quickest + margin / 3, max(_LONGEST_DELAY_SECONDS, 2 * margin))
-        if quickest:
-            self._usual_delay += (delay - self._usual_delay) / _REMEMBERED_ANSWERS
-        return delay if self._usual_delay < _AFFORDABLE_MARGINS * margin else margin
+        self._note(took, window)
+        margin = MARGIN * window
+        if min(self._usual_delays, default=0) >= _AFFORDABLE_MARGINS * margin:
+            return margin
+        quickest = min(took, *self._quickest) if self._quickest else 0
+        return min(took - quickest + margin / 3, max(_LONGEST_DELAY_SECONDS, 2 * margin))
+
+    def _note(self, took: float, window: float) -> None:
+        now = time.monotonic()
+        if self._took and now - self._opened >= window:
+            self._quickest.append(min(self._took))
+            self._usual_delays.append(statistics.fmean(self._took) - min(self._quickest))
+            self._took.clear()
+        if not self._took:
+            self._opened = now
+        self._took.append(took)
 
 
 class Pacer:
