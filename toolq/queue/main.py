@@ -1,10 +1,7 @@
 """Runs a worker or an orchestrator as this operating-system process."""
 
 import asyncio
-import contextlib
-import gc
 import os
-import resource
 import signal
 import sys
 from collections.abc import Sequence
@@ -15,15 +12,7 @@ import uvloop
 from toolq.app import App
 from toolq.logs import log
 from toolq.queue.process import Process, Role
-
-
-def tune_process() -> None:
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):  # each call in flight may hold a socket
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    # By default the collector walks every imported object and every call in flight, many times a second.
-    gc.freeze()
-    gc.set_threshold(20_000, 20, 20)
+from toolq.tuning import tune_process
 
 
 def exit_now(status: int) -> NoReturn:

@@ -10,12 +10,13 @@ import uvloop
 
 from toolq import App, ToolqError, logs
 from toolq.queue.job import Job
-from toolq.queue.main import exit_now, tune_process
+from toolq.queue.main import exit_now
 from toolq.queue.pool import Channel
 from toolq.redaction import redacted_traceback
 from toolq.settings import Settings
 from toolq.store.claims import CallClaim, Outcome, Verdict
 from toolq.store.jobs import JobStore
+from toolq.tuning import tune_process
 from toolq_worker.executors import InProcess
 
 

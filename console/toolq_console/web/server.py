@@ -11,6 +11,7 @@ from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
 from toolq import App, ConfigurationError
+from toolq.tuning import tune_process
 from toolq_console.web import actions, api, monitoring, pages, webhooks
 from toolq_console.web.access import Access
 from toolq_console.web.context import Console
@@ -125,6 +126,7 @@ def serve(
     name = "127.0.0.1" if host in _EVERY_ADDRESS else host.lower()
     console = _console(app, tokens, _read_hosts(allowed_hosts) | {name})
     server = _Server(console)
+    tune_process()
     with _listen(host, port) as listener:
         url = f"http://{f'[{name}]' if ':' in name else name}:{listener.getsockname()[1]}"
         print(f"Dashboard: {url}{_login_path(console) if console.access.generated else '/'}", flush=True)
