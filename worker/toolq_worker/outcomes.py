@@ -6,7 +6,7 @@ from typing import Any
 import httpx
 
 from toolq import Retry, ToolError, limits, values
-from toolq.http import was_never_sent
+from toolq.http import was_never_sent, was_refused
 from toolq.providers import retry_after
 from toolq.redaction import hide, redact
 from toolq.store.claims import Outcome, Verdict
@@ -14,7 +14,6 @@ from toolq_worker.connectors.errors import RequestFailed
 
 _BODY_CHARS = 2000
 _PASSING_STATUSES = (408, 429)
-_MOVED_STATUSES = (301, 307, 308)
 _LONGEST_DELAY = 86_400.0
 
 
@@ -63,7 +62,7 @@ def _had_no_effect(error: BaseException) -> bool:
     if isinstance(error, httpx.HTTPStatusError):
         response = error.response
         # After a redirect, the first request may have been carried out.
-        return not response.history and (response.is_client_error or response.status_code in _MOVED_STATUSES)
+        return not response.history and was_refused(response)
     return isinstance(error, RequestFailed) or was_never_sent(error)
 
 

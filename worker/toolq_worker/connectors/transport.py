@@ -10,7 +10,7 @@ from typing import TypeVar
 import httpx
 
 from toolq import Call, ConfigurationError, Retry, Service
-from toolq.http import was_never_sent
+from toolq.http import was_never_sent, was_refused
 from toolq.providers import retry_after
 from toolq.redaction import redact, redacted_traceback
 from toolq_worker.connectors.bodies import read_bounded, with_body
@@ -22,7 +22,6 @@ from toolq_worker.connectors.pools import Pools
 T = TypeVar("T")
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
-_MOVED_STATUSES = (301, 307, 308)
 _REPEATS = 3
 _LONGEST_REPEAT_WAIT = 60
 
@@ -141,7 +140,7 @@ class ServiceTransport(httpx.AsyncBaseTransport):
         try:
             with self.arrivals.watch(permit) if permit else contextlib.nullcontext() as on_departure:
                 response = await self.pools.send(self.service, request, on_departure)
-            is_write &= not (response.is_client_error or response.status_code in _MOVED_STATUSES)
+            is_write &= not was_refused(response)
             self.health = "down" if response.is_server_error else "up"
             return response
         except httpx.TransportError as error:

@@ -77,8 +77,6 @@ function Calls.requeue(call)
   Calls.refuse(call, 'cancelled', Wording.cancelled(call))
 end
 
-function Calls.has_tries_left(call) return (call.tries or 0) < (call.max_attempts or settings.attempts) end
-
 function Calls.retry(call, why, after, breaker_is_open)
   call.error = why
   if not Calls.is_wanted(call) then return Calls.refuse(call, 'cancelled', Wording.cancelled(call)) end
@@ -87,7 +85,7 @@ function Calls.retry(call, why, after, breaker_is_open)
   else
     call.tries = (call.tries or 0) + 1
   end
-  if Calls.has_tries_left(call) then return Jobs.back_off(call, after, 64) end
+  if (call.tries or 0) < (call.max_attempts or settings.attempts) then return Jobs.back_off(call, after, 64) end
   Calls.refuse(call, 'failed', call.attempts and Wording.gave_up(call, why) or Wording.not_run(why))
 end
 
