@@ -69,7 +69,8 @@ async def test_commands_in_one_directory_share_its_server_and_its_past(tmp_path,
 
 async def test_a_run_on_its_own_has_its_hooks_run_before_it_exits(tmp_path, model):
     model.script("Hello.")
-    (tmp_path / "mine.py").write_text(APP + "app.on_end(lambda run: print('ended:', run.text))")
+    # One string: print writes each argument by itself, and the command's own lines could come between.
+    (tmp_path / "mine.py").write_text(APP + "app.on_end(lambda run: print(f'ended: {run.text}'))")
     with Command("run", "mine:app", "Hi", cwd=tmp_path, **model.environ) as run:
         assert (await run.exit_code(), run.out) == (0, "Hello.\n")
         assert "ended: Hello." in run.err
