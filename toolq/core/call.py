@@ -23,8 +23,6 @@ Delay: TypeAlias = float | timedelta
 class Runtime(Protocol):
     """What the worker lends to a call."""
 
-    def client(self, service: Any) -> Any: ...
-
     def report_progress(self, progress: dict[str, Any]) -> None: ...
 
     def step(
@@ -141,6 +139,8 @@ class Call:
 
 
 current_call: ContextVar[Call] = ContextVar("toolq_call")
+# Gives a service's client. A client refers to its call, so the call cannot hold it without a cycle.
+current_clients: ContextVar[Callable[[Any], Any]] = ContextVar("toolq_clients")
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from toolq.auth import Auth
 from toolq.client.client import Client
-from toolq.core.call import Call, current_call
+from toolq.core.call import Call, current_clients
 from toolq.core.checks import check_label, check_positive
 from toolq.declare.limits import Limit
 from toolq.declare.tools.options import ToolOptions
@@ -88,10 +88,10 @@ class Service:
     @property
     def http(self) -> "httpx.AsyncClient":
         """The client for the running call. In a `def` tool it is a blocking `httpx.Client`."""
-        call = current_call.get(None)
-        if call is None:
+        client_of = current_clients.get(None)
+        if client_of is None:
             raise ConfigurationError(f"{self.name}.http works only inside a tool that a worker is running.")
-        return cast("httpx.AsyncClient", call._runtime.client(self))
+        return cast("httpx.AsyncClient", client_of(self))
 
     @property
     def sync_http(self) -> "httpx.Client":

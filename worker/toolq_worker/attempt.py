@@ -1,37 +1,31 @@
 """One attempt at a call: the user's code for its step, from arguments to outcome."""
 
-import asyncio
 import contextlib
 import functools
 import inspect
 import json
 import math
-from collections.abc import Awaitable, Callable, Coroutine
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import httpx
 from pydantic_core import to_json
 
-from toolq import Agent, App, Ask, Call, ConfigurationError, Pending, Retry, Service, ToolError
+from toolq import Ask, Call, ConfigurationError, Pending, ToolError
 from toolq.core import sizes, told, tracing, values
-from toolq.core.call import Delay, current_call
-from toolq.core.claims import CallClaim, Liberty, Outcome, Verdict
+from toolq.core.call import current_call, current_clients
+from toolq.core.claims import CallClaim, Outcome, Verdict
 from toolq.core.keys import fill_key
 from toolq.core.payloads import Digest
-from toolq.core.redaction import hide, redacted_traceback
-from toolq.core.tasks import TaskTrouble
+from toolq.core.redaction import hide
 from toolq.declare.tools.parameters import InvalidArguments
 from toolq.declare.tools.tool import AnyTool
 from toolq.runtime.job import Job
 from toolq.runtime.permits import Permit
 from toolq.runtime.threads import wait_on
-from toolq.store.jobs import JobStore
 from toolq_worker import details, fingerprints, lazy, orm, outcomes
 from toolq_worker.checks import Denied, Invoke, needs_approval, pass_guard
 from toolq_worker.effects import (
-    REPEATED_IN_STEPS,
     DirectCall,
     Effects,
     current_effects,
@@ -40,106 +34,52 @@ from toolq_worker.effects import (
 )
 from toolq_worker.errors import Postponed, ReportedFailure
 from toolq_worker.http import responses
-from toolq_worker.http.exchanges import Connections, Exchanges
-from toolq_worker.http.pacing import Waits
-from toolq_worker.http.transport import Trail
-from toolq_worker.invoking import Threads, awaited, run_to_end
-from toolq_worker.progress import Progress
+from toolq_worker.invoking import awaited, run_to_end
+from toolq_worker.lending import CallRuntime, Clients, Workshop
 from toolq_worker.steps import Stepper
-from toolq_worker.tasks import TaskCall
+from toolq_worker.tasks import functions_of
 
-_JOB_SECONDS, _QUESTION_SECONDS = 12 * 3600, 3 * 86_400  # unless the tool has a pending_timeout
-
-
-@dataclass(frozen=True, slots=True)
-class Workshop:
-    """What all attempts in a process share."""
-
-    app: App
-    store: JobStore
-    threads: Threads
-    connections: Connections
-    loop: asyncio.AbstractEventLoop
-    linger: float  # how long a function waits in place for a step
+_QUESTION_SECONDS = 3 * 86_400  # unless the tool has a pending_timeout
 
 
 class Attempt:
     __slots__ = (
         "_call",
         "_claim",
+        "_clients",
         "_effects",
-        "_exchanges",
-        "_has_begun",
+        "_functions",
         "_has_returned",
         "_job",
-        "_permits",
-        "_progress",
+        "_runtime",
         "_shop",
-        "_stepper",
         "_tool",
     )
 
     def __init__(self, shop: Workshop, tool: AnyTool, job: Job, claim: CallClaim) -> None:
         self._shop, self._tool, self._job, self._claim = shop, tool, job, claim
-        self._call = Call(job.id, tool.name, claim, self)
-        self._has_begun = False  # whether the step's own function has been called
+        self._effects = Effects(tool)  # of the step's own function alone
+        self._runtime = CallRuntime(shop, job, claim, self._effects)
+        self._call = Call(job.id, tool.name, claim, self._runtime)
+        self._clients = Clients(tool, self._call, self._runtime)
+        self._functions = functions_of(tool, self._call)
         self._has_returned = False
-        self._effects = Effects(tool)  # of that function alone
-        self._exchanges: Exchanges | None = None
-        self._progress: Progress | None = None
-        self._stepper: Stepper | None = None
-        self._permits: dict[str, Permit] = {}  # each pays for a service's first request
-
-    # What the call lends to the tool. A `def` tool uses these from its thread.
-
-    def client(self, service: Service) -> httpx.Client | httpx.AsyncClient:
-        if self._effects.only_takes_steps:
-            raise DirectCall(f"Its function used {service.name}.http, {REPEATED_IN_STEPS}")
-        if self._exchanges is None:
-            step = self._claim.step  # `reconcile` has only a few tries
-            is_repeatable = step != "reconcile" and (step != "run" or self._claim.effect != "write")
-            trail = Trail(is_repeatable, self._effects)
-            declared = self._tool.service if step != "screen" and not self._claim.dry_run else None
-            admitted = ({declared.limit.name: None} if declared else {}) | self._permits
-            waits = Waits(self._job, self._liberty)
-            self._exchanges = Exchanges(self._shop.connections, current_call.get(), admitted, waits, trail)
-        return self._exchanges.client(service)
-
-    def _may_start_over(self) -> bool:
-        return not self._has_begun or self._claim.step != "run" or self._claim.effect == "read"
-
-    def _liberty(self) -> Liberty | None:
-        """What it could do in place of waiting for a limit."""
-        return "start_over" if self._may_start_over() else None if self._effects.has_written else "give_up"
-
-    def report_progress(self, progress: dict[str, Any]) -> None:
-        self._progress = self._progress or Progress(self._shop.store, self._job, self._shop.loop)
-        self._progress.report(progress)
-
-    def step(
-        self, name: str, target: Any, input: Any, delay: Delay | None, at: datetime | None
-    ) -> Coroutine[Any, Any, Any]:
-        return self._running_stepper().step(name, target, input, delay, at)
-
-    async def delegate(self, agent: Agent, prompt: str) -> None:
-        await self._running_stepper().delegate(agent, prompt)
-
-    def _running_stepper(self) -> Stepper:
-        if not (self._stepper and self._has_begun):
-            raise DirectCall('Only the function of a tool with effect="steps" can take a step or delegate.')
-        return self._stepper
 
     async def run(self) -> Outcome:
         """Never raises. Cancelling it stops an `async def` tool; a `def` tool runs on, to a late outcome."""
         current_call.set(self._call)
+        current_clients.set(self._clients.client)
         current_effects.set(Effects(self._tool))  # hooks and checks run many times, so theirs do not count
         if self._claim.rated:
             self._take_permits()
-        shop, may_write = self._shop, self._claim.effect in ("idempotent", "write")
+        shop, runtime = self._shop, self._runtime
+        may_write = self._claim.effect in ("idempotent", "write")
         try:
             if self._tool.effect == "steps" and self._claim.step == "run":
-                self._stepper = Stepper(shop.app, shop.store, shop.loop, self._job, self._claim, shop.linger)
-                await self._stepper.load()
+                runtime.stepper = Stepper(
+                    shop.app, shop.store, shop.loop, self._job, self._claim, shop.linger
+                )
+                await runtime.stepper.load()
             outcome = await (self._run_in_span() if tracing.enabled() else self._run_wrapped())
         except Postponed:
             outcome = Outcome(Verdict.INTERRUPTED, why="a request of it was put off")
@@ -150,22 +90,21 @@ class Attempt:
                 await self._effects.outlast()
             outcome = self._outcome_of(error)
             outcome.may_have_acted = isinstance(error, ReportedFailure) and may_write
-        if self._exchanges and (limit := self._exchanges.waits.postponed_for) and self._may_start_over():
+        exchanges = self._clients.exchanges
+        if exchanges and (limit := exchanges.waits.postponed_for) and runtime.may_start_over():
             outcome = Outcome(Verdict.POSTPONED, limit=limit)  # even if the user's code has caught that
         self._effects.is_given_up = outcome.verdict is Verdict.INTERRUPTED and may_write
         if outcome.may_have_acted or self._effects.is_given_up:
             outcome.prints = await self._fingerprints()
-        for permit in self._permits.values():
+        for permit in self._clients.permits.values():
             permit.lapse()
-        if self._progress:
-            self._progress.flush()
-        if self._exchanges:
-            outcome.health = self._exchanges.health
-        elif self._tool.service and self._has_begun and outcome.verdict is Verdict.SUCCEEDED:
+        if runtime.progress:
+            runtime.progress.flush()
+        if exchanges:
+            outcome.health = exchanges.health
+        elif self._tool.service and runtime.has_begun and outcome.verdict is Verdict.SUCCEEDED:
             outcome.health = {self._tool.service.limit.name: True}  # through a client of its own
-        if not self._effects.unfinished:  # both refer back to this, so only the collector would free them
-            self._exchanges = None
-            del self._call
+        self._clients.release()
         return outcome
 
     async def _fingerprints(self) -> list[Digest]:
@@ -177,36 +116,26 @@ class Attempt:
         for rated in self._claim.rated:
             permit = Permit(self._shop.store, [rated], self._job.token)
             if rated.limit.startswith("service:"):
-                self._permits[rated.limit] = permit
+                self._clients.permits[rated.limit] = permit
             else:
                 permit.lapse()
 
     def _outcome_of(self, error: BaseException) -> Outcome:
-        secrets = self._exchanges.secrets if self._exchanges else ()
-        if isinstance(error, InvalidArguments) and not self._has_begun:
+        secrets = self._clients.exchanges.secrets if self._clients.exchanges else ()
+        if isinstance(error, InvalidArguments) and not self._runtime.has_begun:
             if self._claim.steps:  # a deploy or the date has changed what is valid: no reason to undo
                 why = outcomes.clause(f"its function has taken steps, and cannot be run again. {error}")
                 return Outcome(Verdict.REFUSED, why=why, diverged=True)
             return outcomes.error_result(Verdict.REFUSED, str(error))
         if isinstance(error, Denied):
             return outcomes.error_result(Verdict.DENIED, told.denied_by_the_guard(str(error)))
-        if self._has_begun:
+        if self._runtime.has_begun:
             outcome = outcomes.of_error(
                 error, self._effects if self._claim.effect in ("idempotent", "write") else None, secrets
             )
         else:
             outcome = outcomes.of_error_beforehand(error, secrets)
-        if isinstance(error, httpx.HTTPError):  # the service's doing, which a traceback would only bury
-            self._call.log.warning("A request failed", cause=outcome.why.partition(":")[0])
-        elif isinstance(error, TaskTrouble):
-            self._call.log.warning("Trouble with a Celery task", cause=outcome.why)
-        elif not isinstance(error, ToolError | Retry | asyncio.CancelledError):
-            what = (
-                f"A tool's {step} function"
-                if (step := self._claim.step) in ("poll", "reconcile")
-                else "A tool"
-            )
-            self._call.log.warning(f"{what} raised", traceback=redacted_traceback(error, secrets))
+        details.log_error(self._call, self._claim.step, error, outcome.why, secrets)
         if self._has_returned and outcome.verdict is not Verdict.INTERRUPTED:
             # A hook raised after the tool had finished, so its error cannot mean that nothing happened.
             why = f"an around_call hook raised {type(error).__name__} after it"
@@ -265,24 +194,11 @@ class Attempt:
         if step == "poll":
             with self._beginning():
                 return await self._poll(invoke)
-        if step == "reconcile" and tool.task:
-            with self._beginning():
-                found = await TaskCall(tool, tool.task, call).reconcile(invoke, arguments)
-                return await self._outcome_of_result(found)
         if step == "reconcile":
-            if tool.reconcile is None:
+            if not self._functions.can_reconcile:
                 raise ConfigurationError(f"Tool {tool.name!r} no longer has a reconcile function.")
-            try:
-                with self._beginning():
-                    found = await invoke(tool.reconcile, arguments, call)
-                    if found is None or found is False:  # as a look-up gives that has found nothing
-                        call.log.warning("reconcile must return the result, or raise Retry if there is none")
-                        return Outcome(Verdict.INTERRUPTED)
-                    return await self._outcome_of_result(found)
-            except Retry as error:
-                if is_declaration(error):
-                    return Outcome(Verdict.ABSENT)
-                raise
+            with self._beginning():
+                return await self._functions.reconcile(invoke, arguments, self._outcome_of_result)
         if tool.guard and not self._claim.steps:  # once it has taken one, its steps have their own
             # The guard gets arguments of its own, so that what runs is what was approved.
             await pass_guard(invoke, tool.guard, tool.parameters.validate(self._claim.arguments.data), call)
@@ -292,18 +208,10 @@ class Attempt:
             return outcomes.of_result(told.DRY_RUN, (), call)
         if self._job.stopped:  # while a hook or the guard ran
             return Outcome(Verdict.UNSTARTED)
-        if tool.undoes:
-            result = tool.undoes._read_result(self._claim.result.data)
-            function = functools.partial(tool.function, arguments, result, call)
-        elif tool.task:
-            is_write, patience = self._claim.effect == "write", tool.pending_timeout or _JOB_SECONDS
-            function = functools.partial(TaskCall(tool, tool.task, call).send, arguments, is_write, patience)
-        else:
-            injected = {tool.call_parameter: call} if tool.call_parameter else {}
-            function = functools.partial(tool.function, **arguments | injected)
+        function = self._functions.bind(arguments, self._claim)
         with self._beginning():
-            if self._stepper:
-                return await self._take_steps(self._stepper, invoke, function)
+            if stepper := self._runtime.stepper:
+                return await self._take_steps(stepper, invoke, function)
             return await self._outcome_of_result(
                 await (awaited(function()) if tool.is_async else invoke(function))
             )
@@ -331,9 +239,9 @@ class Attempt:
         return stepper.end(None) or await self._outcome_of_result(result)
 
     def _beginning(self) -> contextlib.AbstractContextManager[None]:
-        if self._exchanges and self._exchanges.waits.postponed_for:
+        if self._clients.exchanges and self._clients.exchanges.waits.postponed_for:
             raise Postponed  # a guard or a hook has swallowed it, and so has passed without its answer
-        self._has_begun = True
+        self._runtime.has_begun = True
         return self._effects.watching()
 
     async def _screen(self, invoke: Invoke, arguments: dict[str, Any]) -> Outcome:
@@ -347,19 +255,11 @@ class Attempt:
         return Outcome(Verdict.SCREENED, key=key, delay=tool.approval_timeout if must_ask else None)
 
     async def _poll(self, invoke: Invoke) -> Outcome:
-        pending, tool = json.loads(self._claim.pending.data), self._tool
+        pending = json.loads(self._claim.pending.data)
         if "location" in pending:
             service = self._shop.app.services[pending["service"]]
             return await self._outcome_of_result(await invoke(responses.poll, service, pending))
-        if tool.task:
-            poll = TaskCall(tool, tool.task, self._call).poll
-            return await self._outcome_of_result(await invoke(poll, pending["state"]))
-        if tool.poll is None:
-            raise ConfigurationError(f"Tool {tool.name!r} no longer has a poll function.")
-        result = await invoke(tool.poll, pending["state"], self._call)
-        if isinstance(result, Pending) and result.state is None:
-            result = Pending(pending["state"], result.poll_after)
-        return await self._outcome_of_result(result)
+        return await self._outcome_of_result(await self._functions.poll(invoke, pending["state"]))
 
     async def _outcome_of_result(self, result: Any) -> Outcome:
         tool = self._tool
@@ -368,7 +268,7 @@ class Attempt:
         if isinstance(result, httpx.Response):
             result = responses.read(result)
         self._has_returned = True
-        secrets = self._exchanges.secrets if self._exchanges else ()
+        secrets = self._clients.exchanges.secrets if self._clients.exchanges else ()
         if isinstance(result, Ask):
             text = hide(str(result.question), secrets)
             question = text[: sizes.MAX_QUESTION_CHARS].encode(errors="replace") or b"?"
@@ -377,9 +277,11 @@ class Attempt:
             return outcomes.of_result(result, secrets, self._call)
         is_located = isinstance(result, responses.Located)
         interval = None
-        if is_located or tool.poll or tool.task:
+        if is_located or self._functions.can_poll:
             asked = result.poll_after
             interval = asked if asked and 0 < asked < math.inf else tool.poll_interval
         state = to_json(result.state if is_located else {"state": result.state})
-        delay, is_task = tool.pending_timeout or _JOB_SECONDS, bool(tool.task)
-        return Outcome(Verdict.PENDING, state=state, delay=delay, interval=interval, keeps_places=is_task)
+        delay, keeps_places = self._functions.job_seconds, self._functions.keeps_places
+        return Outcome(
+            Verdict.PENDING, state=state, delay=delay, interval=interval, keeps_places=keeps_places
+        )

@@ -1,5 +1,6 @@
-"""What a call's record tells the operator of a failure, beyond what the model reads."""
+"""What a call's record and the log tell the operator of a failure, beyond what the model reads."""
 
+import asyncio
 import sys
 import traceback
 from collections.abc import Sequence
@@ -7,6 +8,9 @@ from pathlib import PurePath
 
 import httpx
 
+from toolq import Call, Retry, ToolError
+from toolq.core.redaction import redacted_traceback
+from toolq.core.tasks import TaskTrouble
 from toolq_worker.effects import Effects
 from toolq_worker.errors import ServerFault
 from toolq_worker.outcomes import clause, first_of, quote_body
@@ -45,3 +49,13 @@ def of_error(error: BaseException, effects: Effects, secrets: Sequence[str]) -> 
     error = first_of(error)
     parts = [part for part in (clause(_place(error)), _servers_words(error, effects, secrets)) if part]
     return f"({'; '.join(parts)})" if parts else ""
+
+
+def log_error(call: Call, step: str, error: BaseException, why: str, secrets: Sequence[str]) -> None:
+    if isinstance(error, httpx.HTTPError):  # the service's doing, which a traceback would only bury
+        call.log.warning("A request failed", cause=why.partition(":")[0])
+    elif isinstance(error, TaskTrouble):
+        call.log.warning("Trouble with a Celery task", cause=why)
+    elif not isinstance(error, ToolError | Retry | asyncio.CancelledError):
+        what = f"A tool's {step} function" if step in ("poll", "reconcile") else "A tool"
+        call.log.warning(f"{what} raised", traceback=redacted_traceback(error, secrets))

@@ -13,9 +13,10 @@ from toolq.declare.tools.tool import AnyTool
 from toolq.logs import log
 from toolq.runtime.job import Job
 from toolq.store.jobs import JobStore
-from toolq_worker.attempt import Attempt, Workshop
+from toolq_worker.attempt import Attempt
 from toolq_worker.http.exchanges import Connections
 from toolq_worker.invoking import Threads
+from toolq_worker.lending import Workshop
 from toolq_worker.mcp.tools import MCPTools
 from toolq_worker.watching import watch
 

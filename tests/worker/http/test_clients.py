@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from tests.support.backoffice import Backoffice, ask, ended, outcome, reply
 from tests.support.waiting import until
+from toolq import Call
 from toolq.auth import Bearer
 from toolq_sandbox.model import call
 from toolq_worker.http.clients import BlockingClient
@@ -111,12 +112,18 @@ async def test_a_call_that_succeeds_leaves_nothing_of_its_own_to_the_collector(a
         response = await erp.http.get("/page")
         left.extend(map(weakref.ref, (erp.http, response)))
 
+    @app.tool
+    async def prepare(call: Call):
+        """Sends nothing, so no connection keeps its context."""
+        left.extend(map(weakref.ref, (erp.http, call)))
+
     agent = serve()
     gc.disable()
     exits.callback(gc.enable)
     await outcome(agent, call("visit"))
+    await outcome(agent, call("prepare"))
 
-    await until(lambda: [each() for each in left] == [None, None], timeout=5)
+    await until(lambda: [each() for each in left] == [None] * 4, timeout=5)
 
 
 async def test_a_cookie_comes_back_within_its_call_and_in_no_other(app, office, serve):
