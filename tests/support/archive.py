@@ -30,6 +30,28 @@ def dump_of(url):
     return repr([query(url, f"SELECT * FROM {name}") for name in metadata.tables])
 
 
+def take_backup(redis, app):
+    """Of one app's keys, so that tests can share the server."""
+    keys = redis.keys(f"toolq:{app.name}:*")
+    with redis.pipeline() as at_once:
+        for key in keys:
+            at_once.pexpiretime(key).dump(key)
+        found = at_once.execute()
+    return {
+        key: (expires, value)
+        for key, expires, value in zip(keys, found[::2], found[1::2], strict=True)
+        if value
+    }
+
+
+def put_back(redis, app, backup):
+    with redis.pipeline() as at_once:
+        at_once.delete(*redis.keys(f"toolq:{app.name}:*"))
+        for key, (expires, value) in backup.items():
+            at_once.restore(key, max(expires, 0), value, absttl=True)
+        at_once.execute()
+
+
 class Archive:
     """Only the test's own calls have the setting. So its workers are processes that lack it."""
 

@@ -117,6 +117,7 @@ class StoredRun(Stored):
     reread: int | None = None  # an orchestrator's copy of its history is stale, unless it is longer than this
     choice: int = 0  # the position of the model that last answered it
     resumed: int = 0
+    unbilled: int = 0  # attempts in its tree that were taken away, and may yet say what they used
     deadline: float | None = None
     people: int = 0  # calls that wait for a person
     time_left: float | None = None  # meanwhile, of its deadline

@@ -51,6 +51,8 @@ _REFUSALS: dict[str | None, str] = {
     "not_failed": "has not failed, so there is nothing to retry.",
     "not_closed": "still has a write running; retry when that has ended.",
     "moved_on": "cannot be resumed, because its conversation has moved on; start a new run.",
+    "adopted": "is from before the archive was adopted, and may have been retried in what was lost. Check "
+    "what has been done, and start a new run for the rest.",
     "live": "has a run, a hook or an unknown call outstanding; cancel or resolve that first.",
     "erasing": "is being deleted.",
     "is_child": "is a step or a sub-agent, and only the call above it can start such a run.",

@@ -4,7 +4,7 @@ import asyncio
 import time
 from typing import Any
 
-from toolq.core.stored import Page, Stored
+from toolq.core.stored import Page, Stored, StoredRun
 from toolq.errors import Conflict
 from toolq.store import usage
 from toolq.store.client import ClientStore
@@ -13,14 +13,21 @@ _OUTSTANDING = "has a run, a hook or an unknown call outstanding; cancel or reso
 
 
 class Erasure(Stored):
-    subject: str  # "c" and a conversation's name, or "t" and a tenant's
+    subject: str  # see lua/lib/erasures.lua
     at: int
     tenant: str | None = None
+
+
+_LEFT: Any = bool | Erasure
 
 
 class Erasures(Stored):
     now: int
     erasures: list[Erasure] = []
+
+
+def subject_of_tree(root: StoredRun) -> str:
+    return f"r{root.created:.0f} {root.number}"
 
 
 async def under_way(store: ClientStore, subject: str | None = None) -> Erasures:
@@ -54,12 +61,14 @@ async def _clear_the_way(
             in_doubt.append(id)
     for id in in_doubt:
         gives_up = time.monotonic() + store.settings.lease_seconds
-        while not await store.link.send("override_tree", bool, id=id, label=label, name=name):
+        while not (left := await store.link.send("override_tree", _LEFT, id=id, label=label, name=name)):
             if time.monotonic() > gives_up:
                 raise Conflict(
                     f"Run {id!r} is cancelled, but still has a write running; delete again after that."
                 )
             await asyncio.sleep(store.link.pause)
+        if left is not True:
+            await finish(store, left)
 
 
 async def delete_conversation(store: ClientStore, name: str, tenant: str | None, override: bool) -> None:
@@ -71,8 +80,7 @@ async def delete_conversation(store: ClientStore, name: str, tenant: str | None,
 
 
 async def _finish_conversation(store: ClientStore, name: str) -> None:
-    returns: Any = bool | Erasure
-    while (left := await store.link.send("continue_deletion", returns, id=name)) is True:
+    while (left := await store.link.send("continue_deletion", _LEFT, id=name)) is True:
         pass
     if left:
         await _finish_in_archive(store, left)
@@ -101,6 +109,12 @@ async def finish(store: ClientStore, erasure: Erasure) -> None:
     if erasure.subject.startswith("c"):
         await _finish_conversation(store, name)
         return
+    if erasure.subject.startswith("t"):
+        await _erase_tenant(store, name)
+    await _finish_in_archive(store, erasure)
+
+
+async def _erase_tenant(store: ClientStore, name: str) -> None:
     while (outcome := await store.link.send("erase_tenant", str, id=name)) == "more":
         pass
     if outcome == "live":
@@ -109,4 +123,3 @@ async def finish(store: ClientStore, erasure: Erasure) -> None:
     cursor = None
     while cursor != "0":
         cursor = await store.link.send("erase_limits", str, id=name, cursor=cursor or "0")
-    await _finish_in_archive(store, erasure)

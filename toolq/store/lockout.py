@@ -46,7 +46,7 @@ def sift(batch: list[Operation], why: LockedOut) -> list[Operation]:
     for operation in batch:
         arguments, name = operation.arguments, operation.arguments["op"]
         if name == "release_turn":  # the missing key may be what went wrong
-            kept = ("op", "id", "token", "usage")
+            kept = ("op", "id", "token", "bill")
             operation.arguments = {"setback": "handback"} | {n: arguments[n] for n in kept if n in arguments}
         elif name in _SKIPPED and not operation.reply.done():
             operation.reply.set_result(None)

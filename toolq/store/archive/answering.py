@@ -116,6 +116,13 @@ class Answering:
         await erasing.check(self._access)
         return await self._again(is_checked=True)
 
+    async def finish_earlier_deletion(self) -> Any:
+        """Of another tenant's conversation of that name, whose place this deletion would take."""
+        store = self._access.store
+        for earlier in (await erasure.under_way(store, f"c{self._asked['id']}")).erasures:
+            await erasure.finish(store, earlier)
+        return await self._again()
+
     async def erase(self) -> None:
         await erasing.erase(
             self._access,

@@ -19,6 +19,7 @@ from toolq.store.archive.access import Access
 from toolq.store.archive.copying import Copy, copy_of, entries_of
 from toolq.store.archive.tables import key_of, messages
 from toolq.store.base import milliseconds
+from toolq.store.erasure import subject_of_tree
 
 _ROOM = 200  # small runs, or fewer large ones
 _LOOKS_PER_LEASE = 10
@@ -149,7 +150,8 @@ class Archiver:
             if not run.details.has_thread:
                 entries = await entries_of(self._access.store, run.details.history, 0, run.details.length)
                 tree[messages] += rows.rows_of_history(cells, run.key, 0, entries)
-        return writing.Entry(*whose, copy.runs[0].details.conversation, tree)
+        root = copy.runs[0]
+        return writing.Entry(*whose, root.details.conversation, tree, own=subject_of_tree(root.record))
 
     async def _new_messages(self, copies: Sequence[Copy]) -> dict[int, list[rows.Row]]:
         """A conversation's history only grows, so the archive needs only what it lacks of that."""

@@ -54,11 +54,12 @@ async def attach(access: Access, *, adopt: bool = False) -> str:
     database.expect(found.archive)
     if found.store != attached.store and not adopt:
         raise ConfigurationError(
-            f"The archive at {database.label} has this app's work from another Redis store. If that store is "
-            "gone for good, run `toolq archive APP adopt`; otherwise give this one a database of its own."
+            f"The archive at {database.label} has this app's work from another Redis store, or from before "
+            "it was detached. Unless another store still uses it, run `toolq archive APP adopt`; otherwise "
+            "give this one a database of its own."
         )
     attached = await announce(
-        access, archive=found.archive, highest=await database.read(queries.highest_ticket)
+        access, archive=found.archive, adopt=adopt, highest=await database.read(queries.highest_ticket)
     )
     if attached.archive != found.archive:
         raise _another(attached, access)

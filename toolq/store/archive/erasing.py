@@ -8,6 +8,7 @@ from toolq.store import erasure
 from toolq.store.archive import queries, writing
 from toolq.store.archive.access import Access
 from toolq.store.archive.database import Session
+from toolq.store.archive.tables import key_of
 from toolq.store.erasure import Erasure
 
 _AT_ONCE = 200
@@ -22,6 +23,9 @@ async def erase(access: Access, wanted: Erasure) -> None:
     """Once Redis has no runs of it. The markers go first, since only the rows say which they are."""
     database, (kind, name) = access.database, (wanted.subject[0], wanted.subject[1:])
     await database.write(writing.bar, wanted.subject, wanted.at)
+    if kind == "r":
+        await database.write(writing.delete_trees, [key_of(*map(int, name.split()))], wanted.at)
+        return
     tenant, labels = name if kind == "t" else None, {"tenant": wanted.tenant}
     of_runs, of_conversations = (
         (labels, labels) if tenant else (labels | {"conversation": name}, labels | {"name": name})

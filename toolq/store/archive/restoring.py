@@ -14,7 +14,7 @@ from toolq.store.archive import queries
 from toolq.store.archive.access import Access
 from toolq.store.archive.kept import ConversationDetails, Keys, Piece, RunDetails
 from toolq.store.archive.tables import key_of
-from toolq.store.erasure import under_way
+from toolq.store.erasure import subject_of_tree, under_way
 
 _AT_ONCE = 100
 _TRIES = 20
@@ -93,7 +93,7 @@ class _Restoring:
             return True
         details, keys, staged = await self._stage_run(root)
         run = details.view.record
-        for subject in (f"t{run.tenant or ''}", f"c{run.conversation or ''}"):
+        for subject in (f"t{run.tenant or ''}", f"c{run.conversation or ''}", subject_of_tree(run)):
             if (await under_way(self._access.store, subject)).erasures:
                 raise Conflict(f"Run {run.id!r} is being deleted.")
         for first in range(1, run.descendants + 1, _AT_ONCE):

@@ -32,6 +32,7 @@ _BY_OUTCOME = {
     "archived_conversation": "continue_conversation",
     "archived_run": "check_id",
     "archived_first": "check_database",
+    "archived_namesake": "finish_earlier_deletion",
     "archived_rows": "erase",
 }
 _LISTS = {"list_runs", "list_calls", "scan_calls", "count_calls"}

@@ -40,11 +40,13 @@ class Entry:
     identity: Identity | None  # the conversation's
     tree: Rows = field(default_factory=dict)
     state: Row = field(default_factory=dict)  # of a conversation
+    own: str | None = None  # the subject of an erasure of just this tree
 
     @property
     def erasable_as(self) -> list[str]:
         named = (("t", self.tenant), ("c", self.conversation))
-        return list(map(_concealed, [EVERYTHING, *(kind + name for kind, name in named if name)]))
+        subjects = [EVERYTHING, self.own, *(kind + name for kind, name in named if name)]
+        return [_concealed(subject) for subject in subjects if subject]
 
 
 def _concealed(subject: str) -> str:

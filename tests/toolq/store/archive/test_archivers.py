@@ -9,7 +9,10 @@ from tests.support.archived_shop import Shop
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import until
 from toolq import App, Call, ConfigurationError, Conflict, NotFound, ToolqError
+from toolq.core.claims import Bill, Setback
+from toolq.core.provider import Usage
 from toolq.store.archive.through import adopt
+from toolq.store.jobs import JobStore
 
 pytestmark = pytest.mark.slow
 
@@ -88,6 +91,38 @@ async def test_a_late_result_finds_its_call_and_reaches_the_tables(app, archive,
 
     await until(is_there)
     assert archive.keys("run:*") == []
+
+
+@pytest.mark.parametrize("is_billed", [True, False])
+async def test_a_late_bill_finds_its_run_and_reaches_the_tables(app, archive, is_billed):
+    await archive.turn_on()
+    store = JobStore(app.name, app.settings, "frozen")
+    run = await app.agent("agent", model="anthropic:scripted").start("Go", id="job", tenant="acme")
+    assert await store.claim_turn("job:turn:0", "token", "", 0)
+    await run.cancel()
+    await archive.catch_up()
+
+    bill = Bill("anthropic:scripted", Usage(100, 10), requests=1, cost=7) if is_billed else None
+    for _ in range(2):  # as when a reply is lost
+        await store.release_turn("job:turn:0", "token", Setback.HANDBACK, bill=bill)
+    await store.close()
+    await archive.catch_up()
+    assert archive.keys("run:*") == []
+    assert archive.sql("SELECT input_tokens, cost_nanodollars FROM toolq_runs") == [
+        (100, 7) if bill else (0, 0)
+    ]
+    assert (await app.usage(tenant="acme")).total.requests == is_billed
+
+
+async def test_tenants_that_delete_conversations_of_one_name_each_erase_their_own(app, shop, archive):
+    await shop.done(shop.agent.start("secret of acme", conversation="ticket", tenant="acme"))
+    await archive.catch_up()
+    await app._client.store().decide("delete_conversation", "Conversation", "ticket")  # and its caller dies
+    await shop.done(shop.agent.start("secret of zeta", conversation="ticket", tenant="zeta"))
+
+    await app.conversation("ticket", tenant="zeta").delete()
+    assert (await app.status()).archive.erasures == 0
+    assert "secret" not in dump_of(archive.url)
 
 
 @on_both

@@ -12,6 +12,9 @@ from tests.support.fleet import as_environ
 from tests.support.rig import Rig, outcomes, told
 from tests.support.waiting import call_in, output_of, until
 from toolq import App, Call, ConfigurationError, Conflict, ToolqError
+from toolq.core.claims import Bill, Setback
+from toolq.core.provider import Usage
+from toolq.store.jobs import JobStore
 from toolq.store.rewriting import rewrite
 from toolq_sandbox.model import call
 
@@ -85,6 +88,19 @@ async def test_a_running_process_stores_its_write_when_encryption_is_turned_on_a
     assert await outcomes(keyed.app.run("a")) == [("succeeded", 1)]
     assert (await told(keyed.app.run("a")))[0].startswith("IBAN by") and b"IBAN" not in having.stored()
     assert any("TOOLQ_ENCRYPTION_KEYS is not set" in line.get("cause", "") for line in logs)
+
+
+async def test_a_turn_that_is_handed_back_for_want_of_a_key_is_billed(having):
+    plain, keyed = having(), having(OLD)
+    await plain.ask(id="a")
+    store = JobStore(plain.app.name, plain.app.settings, "orchestrator")
+    assert await store.claim_turn("a:turn:0", "token", "", 0)
+    await keyed.app.status()  # which turns encryption on
+
+    bill = Bill("anthropic:scripted", Usage(100, 10), requests=1)
+    await store.release_turn("a:turn:0", "token", Setback.RETRY, "It broke off.", bill=bill)
+    await store.close()
+    assert (await keyed.app.run("a").record()).usage.input_tokens == 100
 
 
 @pytest.mark.slow

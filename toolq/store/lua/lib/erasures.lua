@@ -1,5 +1,5 @@
 -- Deletions that have begun and may not be finished. Any archiver finishes one whose caller has died.
--- A subject is "c" and a conversation's name, or "t" and a tenant's.
+-- A subject is "c" and a conversation's name, or "t" and a tenant's, or "r" and a tree's time and number.
 
 Erasures.KEY = P .. 'erasures'
 

@@ -51,15 +51,25 @@ function Spending.in_event(bill)
     .. concat(counts(bill.usage), ',') .. ']'
 end
 
+local function count_unbilled(run, change)
+  local root = Records.root(run)
+  local count = (root.unbilled or 0) + change
+  root.unbilled = count > 0 and count or nil
+  Records.changed(root)
+end
+
 -- The attempt is being taken from its orchestrator, which may yet say what it had used.
 function Spending.await_bill(turn)
-  if turn.state == 'running' then Records.set(turn.run, 'unbilled:' .. turn.token, '1') end
+  if turn.state ~= 'running' then return end
+  Records.set(turn.run, 'unbilled:' .. turn.token, '1')
+  count_unbilled(turn.run, 1)
 end
 
 -- From an attempt that holds no lease: it was taken away, or this is a replay and has been counted.
 function Spending.count_late(run, token, bill)
   if not Records.get(run, 'unbilled:' .. token) then return end
   Records.set(run, 'unbilled:' .. token, nil)
+  count_unbilled(run, -1)
   Spending.count(run, bill)
   local root = Records.root(run)
   if root.batch then Batches.count_run(root, root.state, true) end

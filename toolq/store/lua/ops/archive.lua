@@ -12,13 +12,18 @@ function ops.attach_archive(a)
   end
   if archive == (a.archive or '?') then
     write('HSET', META, 'archive_label', a.label, 'archive_after', a.after)
+    local has_a_gap = a.adopt or (a.highest or 0) >= ticket()  -- the archive has what this store never made
     lift_tickets(a.highest or 0)
+    if has_a_gap then write('HSET', META, 'adopted', ticket()) end  -- see refusal_to_resume
   end
-  return {archive = archive, label = redis_call('HGET', META, 'archive_label'), store = settings.store}
+  -- Once it has been detached it is another store to the database, which has missed what happened meanwhile.
+  local label, detached = unpack(redis_call('HMGET', META, 'archive_label', 'detached'))
+  return {archive = archive, label = label, store = settings.store .. (detached or '')}
 end
 
 -- What waits is left to expire, as without an archive. Returns whether there may be more.
 function ops.detach_archive()
+  if may_have_archived() then write('HSET', META, 'detached', NOW) end
   if archive then write('HSET', META, 'archive', '') end
   archive, has_archive = archive and '', false
   Journal.delete(Archive.CONVERSATIONS)
@@ -144,7 +149,7 @@ function ops.get_entries(a) return attach({a.count, 'LRANGE', a.history, a.first
 local function let_go_of_tree(run, a)
   for _, id in ipairs(a.decided or {}) do Attention.forget_decided(id) end
   -- The rule on doubts, an attempt that was given up, or a caller that has yet to collect may still come for it.
-  if (a.is_needed or run.twin) and run.expires > now then return Archive.queue(a.subject, run.expires) end
+  if (a.is_needed or run.twin or run.unbilled) and run.expires > now then return Archive.queue(a.subject, run.expires) end
   if Archive.is_callers_id(run) and run.expires > now then
     write('SET', Archive.marker_key(run.id), Archive.marker(run.tenant, run.request))
     Journal.expire(Archive.marker_key(run.id), run.expires)

@@ -90,7 +90,8 @@ local function stuck_jobs(root)
 end
 
 -- Cancels a tree that is in doubt and deletes it. Nothing is undone on a guess, and to the calls that were
--- made meanwhile each unknown write counts as one that happened. Returns whether it is out of the way.
+-- made meanwhile each unknown write counts as one that happened. Returns whether it is out of the way, or the
+-- erasure of its copy: the archive may have it as it was before a retry, and that could be retried again.
 function ops.override_tree(a)
   local root = Records.run(a.id)
   if not (root and root[a.label] == a.name and is_outstanding(root)) then return true end
@@ -126,7 +127,10 @@ function ops.override_tree(a)
   Runs.delete(root)
   if has_archive and root.conversation then Archive.queue('c' .. root.conversation, NOW) end
   if a.label == 'tenant' then clear_up_after(root) end
-  return true
+  if not may_have_archived() then return true end
+  local subject = string.format('r%d %d', root.created, root.number)
+  Erasures.begin(subject)
+  return Erasures.get(subject)
 end
 
 local function erase_runs(tenant)

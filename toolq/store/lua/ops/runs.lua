@@ -23,6 +23,7 @@ local function refusal_to_resume(run)
   if is_erasing and Erasures.cover(run) then return 'erasing' end
   if run.state ~= 'failed' or run.external and not run.tool then return 'not_failed' end
   if not run.closed then return 'not_closed' end
+  if archive and run.number <= (tonumber(redis_call('HGET', P .. 'meta', 'adopted')) or 0) then return 'adopted' end
   for turn = 1, run.tool and run.turn or 0 do  -- a late report may have reopened a call from before a retry
     local call = Records.job_of(run, turn .. ':0')
     local has_acted = call.writes and not (call.resolution and call.resolution.action == 'failed')
@@ -66,11 +67,13 @@ function ops.delete_conversation(a)
     local found = conversation or has_archive and (Archive.conversation(a.id) or Erasures.get('c' .. a.id) or a.remains)
     if not found or found.tenant ~= (a.tenant or found.tenant) then return 'missing' end
     if tonumber(found.live or 0) > tonumber(found.scheduled or 0) then return 'live' end
+    local tenant, earlier = found.tenant ~= '' and found.tenant or nil, has_archive and Erasures.get('c' .. a.id)
+    if may_have_archived() and earlier and earlier.tenant ~= tenant then return 'archived_namesake' end
     if may_have_archived() and not a.is_checked then return 'archived_first' end
     if conversation then Conversations.delete(a.id) end
     if has_archive then
       write('HDEL', Archive.CONVERSATIONS, a.id)
-      Erasures.begin('c' .. a.id, found.tenant ~= '' and found.tenant or nil)
+      Erasures.begin('c' .. a.id, tenant)
     end
     return 'done'
   end)

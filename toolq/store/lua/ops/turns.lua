@@ -3,7 +3,7 @@
 local function held_turn(a)
   local turn = Records.job(a.id, 'turn')
   if turn and Jobs.holds(turn, a.token) then return turn end
-  if turn and a.bill then Spending.count_late(turn.run, a.token, a.bill) end
+  if turn and a.op ~= 'stream_text' then Spending.count_late(turn.run, a.token, a.bill) end
 end
 
 -- Returns what the request is made of, or nothing if there is nothing to claim.
