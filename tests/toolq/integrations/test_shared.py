@@ -1,6 +1,7 @@
 """The parts that need no framework."""
 
 import importlib
+import inspect
 import sys
 from types import SimpleNamespace
 from typing import Annotated
@@ -103,3 +104,27 @@ def test_a_frameworks_own_tool_is_refused_with_the_way_to_declare_it(app):
     for decorator in (function_tool, tool, Tool):
         with pytest.raises(ConfigurationError, match="in place of the framework's decorator"):
             app.tool(decorator(pay))
+
+
+@pytest.mark.slow
+def test_a_tool_that_is_left_among_a_frameworks_own_is_refused_and_can_still_be_called(app):
+    import agents
+    import pydantic_ai
+    from langchain_core.tools import tool
+    from langgraph.prebuilt import ToolNode
+
+    @app.tool(approval=True)
+    def pay(invoice: str) -> str:
+        """Pay."""
+        return f"Paid {invoice}."
+
+    with pytest.raises(ConfigurationError, match=r"'pay' .* no approval .*pydantic_ai\.toolset\(app\)"):
+        pydantic_ai.Agent("test", tools=[pay])
+    for take in (tool, lambda each: ToolNode([each])):
+        with pytest.raises(ConfigurationError, match=r"'pay' .* no approval .*langchain\.tools\(app\)"):
+            take(pay)
+    with pytest.raises(agents.UserError, match="Unsupported callable"):
+        agents.function_tool(pay)
+    with pytest.raises(agents.UserError, match="Unknown tool type"):
+        agents.models.openai_responses.Converter.convert_tools([pay], [])
+    assert (pay("A7"), str(inspect.signature(pay))) == ("Paid A7.", "(invoice: str) -> str")

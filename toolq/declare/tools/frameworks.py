@@ -1,6 +1,11 @@
-"""Recognises what a tool that was written for an agent framework brings along, without importing one."""
+"""Recognises agent frameworks, and what a tool that was written for one brings along. It imports none."""
 
-from typing import Any, get_args, get_origin
+import inspect
+import sys
+import traceback
+from typing import Any, NoReturn, get_args, get_origin
+
+from toolq.errors import ConfigurationError
 
 # By package and class. Several have a JSON Schema, so the model would be asked to write its own tenant.
 _FILLED_IN = {
@@ -12,6 +17,13 @@ _FILLED_IN = {
     ("langgraph", "ToolRuntime"),
 }
 _TOOLS = {("pydantic_ai", "Tool"), ("agents", "FunctionTool"), ("langchain_core", "BaseTool")}
+# OpenAI's Agents SDK is not among them, since it takes only its own tools and plain functions.
+_ADAPTERS = {
+    "pydantic_ai": "pydantic_ai.toolset",
+    "langchain_core": "langchain.tools",
+    "langgraph": "langchain.tools",
+}
+_GO_BETWEENS = {"toolq", "pydantic", *sys.stdlib_module_names}
 
 
 def _is_one_of(classes: set[tuple[str, str]], thing: object) -> bool:
@@ -27,3 +39,22 @@ def is_filled_in_by_a_framework(annotation: Any) -> bool:
 
 def is_a_frameworks_tool(function: object) -> bool:
     return _is_one_of(_TOOLS, function)
+
+
+class SignatureGuard:
+    """A tool's `__signature__`. A framework that is handed a tool reads that, so as to call it by itself.
+
+    For any other reader the attribute is missing, and `inspect` goes on to the function's.
+    """
+
+    def __get__(self, tool: Any, owner: type | None = None) -> NoReturn:
+        frames = traceback.walk_stack(inspect.currentframe())
+        packages = (str(frame.f_globals.get("__name__")).partition(".")[0] for frame, _ in frames)
+        reader = next((package for package in packages if package not in _GO_BETWEENS), "")
+        if tool is not None and reader in _ADAPTERS:
+            raise ConfigurationError(
+                f"Tool {tool.name!r} was handed to an agent framework, which would run it in this process, "
+                f"with no approval and no guarantee. Pass toolq.integrations.{_ADAPTERS[reader]}(app) "
+                "in its place; see docs/guides/frameworks.md."
+            )
+        raise AttributeError("__signature__")

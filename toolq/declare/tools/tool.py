@@ -32,7 +32,7 @@ from toolq.core.schemas.reading import with_null_requests
 from toolq.core.stored import Effect, StoredCall
 from toolq.core.tasks import Task
 from toolq.declare.limits import Limit, Per
-from toolq.declare.tools.frameworks import is_a_frameworks_tool
+from toolq.declare.tools.frameworks import SignatureGuard, is_a_frameworks_tool
 from toolq.declare.tools.options import (
     UNDO_SUFFIX,
     Backend,
@@ -112,6 +112,8 @@ class Tool(Generic[P, R]):
     poll_interval: float = 5
     pending_timeout: float | None = None
     undo: Undo | None = None
+
+    __signature__ = SignatureGuard()
 
     def __post_init__(self) -> None:
         self.approval = self.approval or False
