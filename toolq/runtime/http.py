@@ -176,14 +176,22 @@ def _open_session(keepalive: float, tls: ssl.SSLContext | bool = True) -> aiohtt
 
 
 async def check_aiohttp() -> None:
-    """Sends two PUTs to a server of its own, which answers the first and hangs up on the second."""
+    """Sends two PUTs to a server of its own, which answers the first and hangs up on the second.
+
+    Then a GET, whose body never comes, shows whether `_Protocol` is in use and can reach that body.
+    """
     heard = 0
 
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         nonlocal heard
         with contextlib.closing(writer), contextlib.suppress(EOFError, OSError):
-            while await reader.readuntil(b"\r\n\r\n") and (heard := heard + 1) == 1:
-                writer.write(b"HTTP/1.1 204 No Content\r\n\r\n")
+            while head := await reader.readuntil(b"\r\n\r\n"):
+                if head.startswith(b"GET"):
+                    writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\n")
+                elif (heard := heard + 1) == 1:
+                    writer.write(b"HTTP/1.1 204 No Content\r\n\r\n")
+                else:
+                    return
 
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
         url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
@@ -194,6 +202,11 @@ async def check_aiohttp() -> None:
                         (await session.put(url)).release()
             if heard > 2:
                 raise RuntimeError("it sent a PUT again after a dropped connection")
+        with relying_on("aiohttp", "notice an answer that breaks off"):
+            async with _open_session(keepalive=60) as session, session.get(url) as response:
+                protocol = response.connection and response.connection.protocol
+                if not isinstance(protocol, _Protocol) or protocol._payload is not response.content:
+                    raise RuntimeError("its connections are made another way")
 
 
 def was_never_sent(error: BaseException) -> bool:

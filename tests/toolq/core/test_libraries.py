@@ -2,10 +2,12 @@
 
 import re
 import sys
+from asyncio import get_running_loop
 from importlib.metadata import version
 
 import aiohttp
 import pytest
+from aiohttp.client_proto import ResponseHandler
 from celery import Celery, _state
 from celery.worker.consumer import Consumer
 from kombu import Connection
@@ -15,9 +17,9 @@ from tests.support.commands import Command
 from toolq import ConfigurationError
 
 
-def ignoring(name, kind):
+def ignoring(name, kind, value=True):
     """The attribute can still be set, as if only its reader had gone."""
-    return lambda patch: patch.setattr(kind, name, property(lambda _: True, lambda *_: None), raising=False)
+    return lambda patch: patch.setattr(kind, name, property(lambda _: value, lambda *_: None), raising=False)
 
 
 def advice(library):
@@ -28,6 +30,8 @@ def advice(library):
     ("library", "change"),
     [
         ("aiohttp", ignoring("_retry_connection", aiohttp.ClientSession)),
+        ("aiohttp", ignoring("_factory", aiohttp.TCPConnector, lambda: ResponseHandler(get_running_loop()))),
+        ("aiohttp", ignoring("_payload", ResponseHandler, None)),
         ("kombu", lambda patch: patch.delattr(Channel, "_brpop_start")),
         ("celery", lambda patch: patch.delattr(Consumer, "update_strategies")),
         ("celery", lambda patch: patch.setattr(Celery, "connection_for_read", lambda _: Connection())),
