@@ -15,7 +15,7 @@ from toolq import ConfigurationError, Retry, ToolError
 from toolq.core.http import was_refused
 from toolq.declare.tools.tool import AnyTool, current_caller
 from toolq.runtime.http import was_never_sent
-from toolq_worker.errors import ReportedFailure, RequestFailed, StartOver
+from toolq_worker.errors import ReportedFailure, RequestFailed, StartOver, why_unsent
 
 WIND_DOWN_SECONDS = 2.0
 _FROM_INNER_TOOL = "toolq_from_inner_tool"
@@ -40,7 +40,7 @@ def had_no_effect(ending: object) -> bool:
         return all(map(was_refused, (*ending.history, ending)))
     if isinstance(ending, ToolError | Retry | RequestFailed | DirectCall):
         return not isinstance(ending, ReportedFailure)
-    return isinstance(ending, httpx.RequestError) and was_never_sent(ending)
+    return was_never_sent(ending) if isinstance(ending, httpx.RequestError) else bool(why_unsent(ending))
 
 
 class Effects:

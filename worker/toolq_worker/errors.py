@@ -4,6 +4,17 @@ import httpx
 
 from toolq import Retry, ToolError
 
+_UNSENT = "toolq_unsent"
+
+
+def note_unsent(error: Exception, part: str) -> None:
+    """For an error that kept a request from being sent. It keeps its type, which the tool may catch."""
+    setattr(error, _UNSENT, f"a request was not sent, since {part} raised {type(error).__name__}")
+
+
+def why_unsent(error: object) -> str | None:
+    return getattr(error, _UNSENT, None)
+
 
 class RequestFailed(httpx.RequestError):
     """The client itself gave up on a request. The message is a clause that the model may read.

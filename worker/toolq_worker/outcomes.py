@@ -17,7 +17,7 @@ from toolq.core.tasks import MaybeSent, NoResult, NotSendable, OutOfReach, TaskT
 from toolq.credentials.flows import redact_echo
 from toolq.runtime.http import was_never_sent
 from toolq_worker.effects import DirectCall, Effects, had_no_effect, is_declaration
-from toolq_worker.errors import RequestFailed, StartOver
+from toolq_worker.errors import RequestFailed, StartOver, why_unsent
 from toolq_worker.http.bodies import text_of
 from toolq_worker.watching import was_sent_elsewhere
 
@@ -146,6 +146,8 @@ def _describe(error: BaseException, secrets: Sequence[str]) -> tuple[str, float 
         why = "the service did not answer in time"
     elif isinstance(error, httpx.TransportError):
         why = "the connection to the service was lost before it answered"
+    elif unsent := why_unsent(error):
+        return unsent, None, False
     else:  # the model gets no message: messages carry URLs and secrets
         why = f"it raised {type(error).__name__}"
     return why, None, True

@@ -10,6 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from toolq.core.redaction import hide
 from toolq.runtime.threads import wait_on
+from toolq_worker.errors import RequestFailed, note_unsent
 
 _MOST_REDIRECTS = 5
 _PLAIN_PATH = re.compile(r"/(?!/)[^#]*")
@@ -17,9 +18,12 @@ _SPENT = httpx.ByteStream(b"")
 _KEEP_THE_METHOD = (httpx.codes.TEMPORARY_REDIRECT, httpx.codes.PERMANENT_REDIRECT)
 
 
-def _note_streaming(request: httpx.Request, options: dict[str, Any]) -> None:
-    """A tool that streams a response takes it piece by piece, so no size limit applies."""
-    if options.get("stream"):
+def _prepare(
+    client: httpx.Client | httpx.AsyncClient, request: httpx.Request, options: dict[str, Any]
+) -> None:
+    if client.is_closed:
+        raise RequestFailed("a request was not sent, since the tool had closed its client")
+    if options.get("stream"):  # the tool takes the response piece by piece, so no size limit applies
         request.extensions["toolq.stream"] = True
 
 
@@ -65,13 +69,23 @@ class _ServiceClient:
         base = str(self.base_url)
         if type(url) is str and _PLAIN_PATH.fullmatch(url) and "?" not in base and "#" not in base:
             url = base.removesuffix("/") + url  # as httpx would join them, but it would parse twice
-        built: httpx.Request = super().build_request(method, url, json=to_jsonable_python(json), **options)  # type: ignore[misc]
+        try:
+            options["json"] = to_jsonable_python(json)
+            built: httpx.Request = super().build_request(method, url, **options)  # type: ignore[misc]
+        except Exception as error:
+            note_unsent(error, "encoding its URL, headers or body")
+            raise
         return built
 
 
 class AsyncClient(_ServiceClient, httpx.AsyncClient):
     async def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
-        _note_streaming(request, options)
+        _prepare(self, request, options)
+        try:
+            await request.aread()
+        except Exception as error:
+            note_unsent(error, "reading its body")
+            raise
         response = await super().send(request, **options)
         while redirected := _redirected(response, options):
             history, response = [*response.history, response], await super().send(redirected, **options)
@@ -83,7 +97,12 @@ class AsyncClient(_ServiceClient, httpx.AsyncClient):
 
 class BlockingClient(_ServiceClient, httpx.Client):
     def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
-        _note_streaming(request, options)
+        _prepare(self, request, options)
+        try:
+            request.read()
+        except Exception as error:
+            note_unsent(error, "reading its body")
+            raise
         response = super().send(request, **options)
         while redirected := _redirected(response, options):
             history, response = [*response.history, response], super().send(redirected, **options)
@@ -98,7 +117,7 @@ class Bridge(httpx.BaseTransport):
         self._transport, self._loop = transport, loop
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
-        request.read()
+        request.read()  # a redirect's or an auth flow's
         response = wait_on(self._loop, self._transport.handle_async_request(request))
         if not isinstance(response.stream, httpx.SyncByteStream):
             response.stream = _BridgedStream(response.stream, self._loop)

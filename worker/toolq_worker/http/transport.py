@@ -17,6 +17,7 @@ from toolq.runtime.http import was_never_sent
 from toolq_worker.effects import Effects, current_effects, had_no_effect
 from toolq_worker.errors import RequestFailed, StartOver
 from toolq_worker.http.bodies import read_bounded, with_body
+from toolq_worker.http.malformed import flaw_in
 from toolq_worker.http.pacing import Arrivals, Pacer, Waits
 from toolq_worker.http.pools import Pools
 
@@ -157,6 +158,8 @@ class ServiceTransport(httpx.AsyncBaseTransport):
                 (current_effects.get() or self.trail.effects).has_written = True
 
     async def _send(self, request: httpx.Request) -> httpx.Response:
+        if flaw := flaw_in(request):
+            raise RequestFailed(f"a request was not sent, since {flaw}")
         is_write = not is_safe(request)
         response = await self._send_in_turn(request, is_write)
         if response.is_success and "toolq.stream" in request.extensions:
