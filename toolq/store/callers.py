@@ -6,6 +6,7 @@ from toolq.core.claims import NewRun
 from toolq.core.payloads import Digest
 from toolq.core.stored import Stored, StoredRun
 from toolq.core.views import CallView
+from toolq.errors import NotFound
 from toolq.store.base import BaseStore, milliseconds
 from toolq.store.client import missing, raise_if_refused
 
@@ -52,6 +53,14 @@ async def own_call(store: BaseStore, caller: Caller, id: str) -> OwnCall:
     if found is None:
         raise missing("Run", id)
     return found
+
+
+async def has_made(store: BaseStore, caller: Caller, id: str) -> bool:
+    try:
+        await own_call(store, caller, id)
+    except NotFound:
+        return False
+    return True
 
 
 async def give_up(store: BaseStore, request: Digest) -> None:

@@ -13,6 +13,7 @@ from pydantic_core import to_jsonable_python
 from toolq import App, CallRecord, NotFound, RunRecord, ToolqError
 from toolq.client.finder import Finder
 from toolq.declare.tools.tool import AnyTool
+from toolq.store.callers import Caller, has_made
 
 UNSETTLED = "(chosen when it runs)"
 
@@ -24,6 +25,7 @@ class Card:
     description: str
     arguments: Any  # those that will run
     defaults: frozenset[str]  # the names of those that nobody gave
+    is_own: bool  # the viewer made it over MCP, and so cannot approve it
 
 
 def _as_held(value: Any) -> Any:
@@ -63,14 +65,14 @@ def _as_the_tool_gets(tool: AnyTool, given: dict[str, Any]) -> Any:
     )
 
 
-def _card(call: CallRecord, root: RunRecord, tool: AnyTool | None) -> Card:
+def _card(call: CallRecord, root: RunRecord, tool: AnyTool | None, is_own: bool) -> Card:
     arguments, defaults = call.arguments, frozenset[str]()
     # Today's code says nothing of what a call ran with earlier.
     if tool and call.needs == "approval" and isinstance(arguments, dict):
         with contextlib.suppress(Exception):  # the application's code may raise anything
             arguments = _as_the_tool_gets(tool, call.arguments)
             defaults = frozenset(arguments.keys() - call.arguments.keys())
-    return Card(call, root, tool.description if tool else "", arguments, defaults)
+    return Card(call, root, tool.description if tool else "", arguments, defaults, is_own)
 
 
 async def _tools(app: App, names: set[str]) -> dict[str, AnyTool]:
@@ -84,17 +86,28 @@ async def _tools(app: App, names: set[str]) -> dict[str, AnyTool]:
     return tools
 
 
-async def cards_of(app: App, finder: Finder, calls: Iterable[CallRecord]) -> list[Card]:
+async def cards_of(
+    app: App, finder: Finder, calls: Iterable[CallRecord], viewer: str | None = None
+) -> list[Card]:
     """Leaves out a call whose run has expired since it was read."""
     roots: dict[str, RunRecord] = {}
+    own: set[str] = set()
 
     async def read(id: str) -> None:
         with contextlib.suppress(NotFound):
-            roots[id] = await finder.run(id).record()
+            root = roots[id] = await finder.run(id).record()
+            if (
+                viewer
+                and root.by_model
+                and await has_made(app._client.store(), Caller(viewer, root.tenant), id)
+            ):
+                own.add(id)
 
     rooted = [(call, call.root or call.run_id) for call in calls]
     await asyncio.gather(*map(read, {id for _, id in rooted}))
     tools = await _tools(app, {call.tool for call, _ in rooted})
     return await asyncio.to_thread(  # the application's validators may block
-        lambda: [_card(call, roots[id], tools.get(call.tool)) for call, id in rooted if id in roots]
+        lambda: [
+            _card(call, roots[id], tools.get(call.tool), id in own) for call, id in rooted if id in roots
+        ]
     )

@@ -12,7 +12,7 @@ from toolq.core.stored import Need
 from toolq.store.client import missing
 from toolq_console.present.cards import Card, cards_of
 from toolq_console.web.api import Cursor
-from toolq_console.web.context import Id, TheApp, console_of, needs
+from toolq_console.web.context import Id, TheApp, console_of, known_caller, needs
 from toolq_console.web.rendering import render, render_page
 
 router = APIRouter(include_in_schema=False, dependencies=[needs("view")])
@@ -22,7 +22,7 @@ Typed = Annotated[str, Query(max_length=200)]
 
 
 async def cards_for(request: Request, app: Finder, calls: Iterable[CallRecord]) -> list[Card]:
-    return await cards_of(console_of(request).app, app, calls)
+    return await cards_of(console_of(request).app, app, calls, known_caller(request).name)
 
 
 async def _card(request: Request, app: Finder, id: str) -> Card:

@@ -101,6 +101,14 @@ async def test_a_caller_approves_neither_its_call_nor_a_step_of_it_by_any_way(ap
     ):
         for call in (step, own):
             path = f"/calls/{call.id}/approve"
+            for page in ("/inbox", f"/calls/{call.id}"):
+                hers, theirs = (await ada.get(page)).text, (await vera.get(page)).text
+                assert ('/approve"' in hers, '/deny"' in hers, "someone else has to" in hers) == (
+                    False,
+                    True,
+                    True,
+                )
+                assert ('/approve"' in theirs, "someone else has to" in theirs) == (True, False)
             for refused in (
                 await ada.post(path, data={"seen": call.version}),
                 await ada.post(f"/api{path}"),
