@@ -174,10 +174,10 @@ class App(Finder, HookDecorators):
         self._check_new("agent", name, self.agents)
         if unknown := options.keys() - AgentOptions.__annotations__.keys():
             raise no_such_option(name, min(unknown))
-        tools = list(tools)
-        if any(tool is read_result for tool in tools) and not is_reader(self.tools.get(read_result)):
+        chosen = choosing.as_list(tools)
+        if any(tool is read_result for tool in chosen) and not is_reader(self.tools.get(read_result)):
             self._register(declare_reader(self._client))
-        own, servers = choosing.for_agent(self, tools)
+        own, servers = choosing.for_agent(self, chosen)
         agent = Agent[Any](
             _client=self._client,
             _register=self._register,

@@ -160,5 +160,7 @@ async def test_more_tools_than_the_vendor_takes_are_refused_with_the_way_out(app
         app.schedule("nightly", wide, "Go", cron="0 2 * * *")
 
     extra = {"tools": [{"name": f"more_{number}"} for number in range(9_873)]}
+    with pytest.raises(ConfigurationError, match="takes 128"):  # no run can narrow these
+        app.agent("over", model="openai-chat:gpt-5.4", extra=extra)
     with pytest.raises(ConfigurationError, match=r"has 10,001 tools.* sub-agents"):
         app.agent("over", model="anthropic:claude-sonnet-5-6", tools=app.tools, tool_search=True, extra=extra)

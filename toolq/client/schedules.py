@@ -13,6 +13,7 @@ from pydantic_core import to_json
 
 from toolq.client.runs import Run
 from toolq.client.starting import Priority, Startable, check_labels, encode_context
+from toolq.core.checks import check_type
 from toolq.core.claims import NewRun
 from toolq.core.payloads import Digest, digest
 from toolq.core.records import moment
@@ -54,6 +55,8 @@ class Schedule:
         except InvalidInput as error:
             raise ConfigurationError(f"Schedule {self.name!r} could not start its run. {error}") from None
         of = f"of schedule {self.name!r}"
+        for option in ("overlap", "catch_up"):
+            check_type(f"{option} {of}", getattr(self, option), bool)
         try:
             self._zone = ZoneInfo(self.timezone)
         except (KeyError, ValueError, TypeError, OSError):
@@ -67,7 +70,7 @@ class Schedule:
         except (CronSimError, StopIteration, AttributeError) as error:
             problem = str(error) if isinstance(error, CronSimError) else "it never comes"
             raise ConfigurationError(f'The cron {of} must look like "0 2 * * *": {problem}.') from None
-        said = to_json([self.target.name, self.cron, self.timezone, bool(self.overlap), bool(self.catch_up)])
+        said = to_json([self.target.name, self.cron, self.timezone, self.overlap, self.catch_up])
         version = Digest(digest(said, *run))
         self._declared = DeclaredSchedule(version, self.target.name, self.cron, self.timezone, self.overlap)
 

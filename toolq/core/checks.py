@@ -9,6 +9,7 @@ from toolq.core.sizes import MAX_ID_CHARS
 from toolq.errors import ConfigurationError, InvalidInput, ToolqError
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+TOKEN = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")  # an HTTP method, or a header's name
 
 
 def check_name(what: str, name: object) -> str:
@@ -42,6 +43,13 @@ def check_choice(
 ) -> None:
     if value not in choices:
         raise error(f"{what} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def check_type(what: str, value: object, kind: type) -> None:
+    """It names the value's type alone, since a value may be a credential."""
+    if not isinstance(value, kind):
+        wanted = {bool: "True or False", str: "a string"}.get(kind, "a dict")
+        raise ConfigurationError(f"{what} must be {wanted}, not of type {type(value).__name__}.")
 
 
 def check_positive(what: str, value: object, kind: type = float) -> None:

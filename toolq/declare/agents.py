@@ -14,7 +14,7 @@ from toolq.client.runs import Out, Run, start
 from toolq.client.starting import Priority, Prompt, encode_prompt, new_run
 from toolq.core import exact_json, sizes
 from toolq.core.call import Call, Delay
-from toolq.core.checks import check_choice, check_positive
+from toolq.core.checks import check_choice, check_positive, check_type
 from toolq.core.claims import NewRun
 from toolq.core.money import Amount, budget_of
 from toolq.core.offering import offered
@@ -29,6 +29,7 @@ from toolq.declare.models import Model
 from toolq.declare.output import Output
 from toolq.declare.pricing import pricing_of, why_it_is_refused
 from toolq.declare.reading import is_reader
+from toolq.declare.services import check_credentials
 from toolq.declare.tools.options import ToolOptions
 from toolq.declare.tools.tool import AnyTool, Tool, declare_tool
 from toolq.errors import ConfigurationError, InvalidInput, ToolqError
@@ -53,6 +54,13 @@ class AgentOptions(TypedDict, total=False):
     max_cost: Amount
     compact_at: int | Literal[False]
     deadline: float
+
+
+_TYPES: dict[str, type] = {
+    **dict.fromkeys(("system", "tool_choice"), str),
+    **dict.fromkeys(("parallel", "cache", "tool_search"), bool),
+    "extra": Mapping,
+}
 
 
 def no_such_option(agent: str, option: str) -> ConfigurationError:
@@ -93,6 +101,9 @@ class Agent(Generic[Out]):
 
     def __post_init__(self) -> None:
         of = f"of agent {self.name!r}"
+        for option, kind in _TYPES.items():
+            check_type(f"{option} {of}", getattr(self, option), kind)
+        check_credentials(f"agent {self.name!r}", None, self.headers)
         first = self.models[0]
         self.model, self.provider = first.name, first.provider
         self.has_usual_model = len(self.models) == 1 and first.is_usual

@@ -28,14 +28,18 @@ def _not_ours(app: Declared, choice: object) -> ConfigurationError:
     return ConfigurationError(f"{choice!r} is not a tool of app {app.name!r}; declare it with @app.tool.")
 
 
+def as_list(choices: Iterable[Choice]) -> list[Choice]:
+    if isinstance(choices, str | Tool | MCPServer):
+        raise ConfigurationError(f"Give the tools as a list, and not {choices!r} alone.")
+    return list(choices)
+
+
 def split(
     app: Declared, choices: Iterable[Choice]
 ) -> tuple[dict[str, AnyTool], list[MCPServer], list[Choice]]:
     """The app's own tools, its servers, and whatever is neither."""
-    if isinstance(choices, str | Tool | MCPServer):
-        raise ConfigurationError(f"Give the tools as a list, and not {choices!r} alone.")
     tools, servers, others = {}, {}, []
-    for choice in choices:
+    for choice in as_list(choices):
         if isinstance(choice, MCPServer) and app.mcp_servers.get(choice.name) is choice:
             servers[choice.name] = choice
         elif _is_among(choice, app.tools):

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from toolq.core.checks import check_choice, check_positive
+from toolq.core.checks import check_choice, check_positive, check_type
 from toolq.core.status import Rule
 from toolq.errors import ConfigurationError
 
@@ -34,6 +34,7 @@ class Limit:
         cls, name: str, rate: str | None, concurrency: int | None, per: Per, *, breaker: bool = False
     ) -> Self:
         check_positive(f"The concurrency of {name}", concurrency, int)
+        check_type(f"breaker of {name}", breaker, bool)
         if per is not None:
             check_choice(f"`per` of {name}", per, ["tenant"])
         rule = Rule(concurrency=concurrency, per_tenant=per == "tenant", breaker=breaker)

@@ -15,6 +15,7 @@ from typing import Any, TypeAlias, TypeVar
 from urllib.parse import urlsplit
 
 from toolq.client.client import Client
+from toolq.core.checks import check_type
 from toolq.core.schemas.names import suggest, tool_names
 from toolq.core.stored import Effect
 from toolq.declare.tools.options import ToolOptions
@@ -66,6 +67,7 @@ class MCPServer:
     def __post_init__(self) -> None:
         if problem := self._problem():
             raise ConfigurationError(f"MCP server {self.name!r} {problem}.")
+        check_type(f"trust_hints of MCP server {self.name!r}", self.trust_hints, bool)
         # The options fail now, and not when a worker has the listing. A key or `editable` needs it.
         for options in ({}, *self.overrides.values()):
             trial = {

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from toolq.auth import Auth, Secret
+from toolq.core.checks import check_type
 from toolq.core.prices import Price
 from toolq.declare.limits import Limit
 from toolq.declare.pricing import check_price
@@ -30,6 +31,9 @@ class Model:
     extra: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        check_type("A model's name", self.name, str)
+        for option in ("headers", "extra"):
+            check_type(f"{option} of model {self.name!r}", getattr(self, option), Mapping)
         self.provider, self.vendor_name = split_model(self.name, self.api)
         self.prefix = self.name.partition(":")[0].strip()
         check_price(self)

@@ -17,6 +17,7 @@ _PREFIXES = "anthropic: (Messages), openai: (Responses) or openai-chat: (Chat Co
 _GEMINI = Gemini()
 # Each cloud's format for a model that is neither Claude nor a GPT. On Azure, most names are a GPT's.
 CLOUDS = {"bedrock": "openai-chat", "vertex": "openai-chat", "azure": "openai", "gemini": "openai-chat"}
+_ANOTHER_MODEL = re.compile(rf"[,;|\s]\s*({'|'.join([*_PROVIDERS, *CLOUDS])}):")
 _ALL_PREFIXES = f"{_PREFIXES}; or bedrock:, vertex:, azure: or gemini:"
 
 
@@ -36,6 +37,10 @@ def split_model(model: str, api: str | None = None) -> tuple[Provider, str]:
         raise ConfigurationError(f"The model prefix {prefix!r} is unknown; use {_ALL_PREFIXES}.")
     if not name:
         raise ConfigurationError(f"The model {model!r} has no name; write the name after the colon.")
+    if _ANOTHER_MODEL.search(name):
+        raise ConfigurationError(f"The model {model!r} names several; give model= a list of them, in order.")
+    if not name.isprintable():
+        raise ConfigurationError(f"The model {model!r} has a character that cannot be printed.")
     if api is not None:
         if prefix in _PROVIDERS or prefix == "gemini":
             raise ConfigurationError(f"The prefix of {model!r} says which API it has, so leave out api=.")

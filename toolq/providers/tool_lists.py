@@ -17,7 +17,8 @@ def check_tool_list(
     A list that each run `may_narrow` is how an agent on Chat Completions has more tools than a request takes.
     """
     subject = f"Agent {agent!r}"
-    count = len(shape.tools) + len(shape.extra.get("tools") or ())
+    in_extra = len(shape.extra.get("tools") or ())
+    count = len(shape.tools) + in_extra
     if tool_search and provider.name == "openai-chat":
         raise ConfigurationError(
             f"{subject} has tool_search=True, and Chat Completions has no tool search. "
@@ -31,8 +32,7 @@ def check_tool_list(
     if (
         provider.name == "openai-chat"
         and quirks.is_openai(shape)
-        and count > _MOST_ON_CHAT
-        and not may_narrow
+        and (in_extra if may_narrow else count) > _MOST_ON_CHAT
     ):
         raise ConfigurationError(
             f"{subject} has {count:,} tools, and OpenAI's Chat Completions takes {_MOST_ON_CHAT}. "

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal, Protocol, TypeAlias, TypedDict
 
 from toolq.core.call import Call
-from toolq.core.checks import check_choice, check_function, check_name, check_positive
+from toolq.core.checks import check_choice, check_function, check_name, check_positive, check_type
 from toolq.core.stored import Effect
 from toolq.declare.limits import Limit, Per
 from toolq.errors import ConfigurationError
@@ -63,6 +63,7 @@ def check_options(tool: Any) -> None:
         raise ConfigurationError(
             f"Tool {tool.name!r} needs a docstring or description= for the model to read."
         )
+    check_type(f"strict {of}", tool.strict, bool)
     check_name("queue", tool.queue)
     check_choice(f"The effect {of}", tool.effect, ["read", "idempotent", "write", "steps"])
     check_choice(f"on_unknown {of}", tool.on_unknown, ["continue", "hold"])

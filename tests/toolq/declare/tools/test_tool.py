@@ -88,11 +88,50 @@ def test_a_name_is_taken_once():
         ({"tool_choice": "ping"}, "tool_choice of agent 'a'"),
         ({"temperature": 0}, "go in extra="),
         ({"max_turns": 0}, "max_turns of agent 'a'"),
+        ({"tool_search": "bm25"}, "tool_search of agent 'a' must be True or False"),
+        ({"parallel": "false"}, "parallel of agent 'a' must be True or False"),
+        ({"cache": "1h"}, "cache of agent 'a' must be True or False"),
+        ({"system": ["Be brief."]}, "system of agent 'a' must be a string"),
+        ({"extra": '{"seed": 1}'}, "extra of agent 'a' must be a dict"),
+        ({"headers": [("a", "b")]}, "headers of agent 'a' must be a dict"),
+        ({"headers": {"a": "b\n"}}, "header 'a' of agent 'a' must be one line"),
+        ({"headers": {"a: b": ""}}, "header of agent 'a' has an illegal name"),
+        ({"tools": "ping"}, "as a list, and not 'ping' alone"),
+        ({"model": "anthropic:a,openai:b"}, "names several; give model= a list"),
+        ({"model": ["openai:a; bedrock:b"]}, "names several"),
+        ({"model": "openai:a\nb"}, "cannot be printed"),
     ],
 )
 def test_a_bad_agent_is_refused_by_name(options, cause):
     with pytest.raises(ConfigurationError, match=cause):
         App("shop").agent("a", **{"model": "anthropic:m", **options})
+
+
+@pytest.mark.parametrize(
+    ("declare", "cause"),
+    [
+        (lambda app: app.model(["openai:a"]), "model's name must be a string"),
+        (lambda app: app.model("openai:a, openai:b"), "names several"),
+        (lambda app: app.model("openai:a", extra="seed=1"), "extra of model 'openai:a' must be a dict"),
+        (lambda app: app.model("openai:a", headers="a: b"), "headers of model 'openai:a' must be a dict"),
+        (lambda app: app.model("openai:a", auth=b"key"), "auth of model 'openai:a' must be from toolq.auth"),
+        (lambda app: app.service("erp", breaker="off"), "breaker of service:erp must be True or False"),
+        (lambda app: app.tool(ping, strict="no"), "strict of tool 'ping' must be True or False"),
+        (lambda app: app.mcp("crm", command=["crm"], trust_hints="no"), "trust_hints of MCP server 'crm'"),
+        (
+            lambda app: app.schedule("s", app.tool(ping), cron="0 2 * * *", overlap="no"),
+            "overlap of schedule",
+        ),
+    ],
+)
+def test_an_option_of_the_wrong_type_is_refused_by_name(declare, cause):
+    with pytest.raises(ConfigurationError, match=cause):
+        declare(App("shop"))
+
+
+@pytest.mark.parametrize("name", ["ft:gpt-5:acme::7", "router,qwen3:8b", "My Model", "openai:gpt-5"])
+def test_a_models_name_may_be_whatever_its_server_calls_it(name):
+    assert App("shop").model(f"openai-chat:{name}").vendor_name == name
 
 
 def test_a_tool_that_cannot_be_strict_is_refused_with_its_agent(api):
