@@ -149,12 +149,14 @@ class Compaction:
             self._memo.room = max(min(room, len(request)) // 2, _LEAST_ROOM)
             return self._commit(usage)
         ledger = await store.ledger(self._claim.run.id)
+        keeps = self._transcript.first + cut - 1
         summary = Summary(
-            keeps=self._transcript.first + cut - 1,
+            keeps=keeps,
             text=summaries.clipped(text or f"{earlier}\n{summaries.NOT_SUMMARISED}".strip(), most),
             writes=summaries.ledger_in_words(ledger, room // 6, is_cramped=not self._cuts),
             prompt=self._prompt_before(cut, room // 3),
             read=end - self._cuts.get(cut, 0),
+            stints=tuple((each.ends, each.format) for each in self._claim.run.stints if each.ends <= keeps),
         )
         self._memo.room = 0 if cut == target else room
         self._memo.paused = self._agent.provider.after_a_summary(self._memo.paused.encode()).decode()

@@ -290,6 +290,26 @@ async def test_a_fallback_with_a_smaller_window_summarises_and_the_first_goes_on
     assert str(await app.conversation("c").export()).count("Paid ") == 9
 
 
+async def test_a_conversation_that_keeps_changing_api_carries_few_stints_and_exports_whole(
+    app, start, model, paid
+):
+    agents = [
+        app.agent(api, model=f"{api}:m", tools=app.tools.values(), compact_at=1_500)
+        for api in ("anthropic", "openai", "openai-chat")
+    ]
+    start()
+    model.summariser, runs = lambda _: "Invoices are being paid.", []
+    for number in range(12):
+        model.script(pays(number), f"Done {number}. " * 200)
+        runs.append(await agents[number % 3].start(f"Pay {number}", conversation="c"))
+        await runs[-1].result(timeout=30)
+
+    assert len((await app._client.store().history("Conversation", "c")).stints) <= 4
+    for messages, count in ((await app.conversation("c").export(), 12), (await runs[8].messages(), 9)):
+        assert [each["role"] for each in messages] == ["user", "assistant", "tool", "assistant"] * count
+        assert [each["content"] for each in messages[2::4]] == [f"Paid {n}." for n in range(count)]
+
+
 async def test_a_deploy_changes_the_vendor_of_a_living_conversation(app, model, exits, paid):
     old = app.agent("agent", model="anthropic:old", tools=app.tools.values(), max_turns=1)
     model.script(pays(1))

@@ -8,7 +8,7 @@ from toolq.core.checks import check_label
 from toolq.core.claims import History
 from toolq.core.history import as_sent, entries_for
 from toolq.providers import get_provider
-from toolq.providers.stints import Handover
+from toolq.providers.stints import Handover, with_summarised
 from toolq.store import erasure
 from toolq.store.client import missing
 
@@ -23,7 +23,7 @@ def export(history: History) -> list[dict[str, Any]]:
     provider = get_provider(history.format)
     stored, unread = history.entries, entries_for(provider, history.unread)
     if history.stints:
-        handover = Handover(history.stints, provider)
+        handover = Handover(with_summarised(history.stints, stored), provider)
         stored, unread = handover.stored(stored), handover.following(unread)[:-1]
     entries = as_sent(provider, [], stored) + unread
     return as_messages([entry for entry in entries if entry])

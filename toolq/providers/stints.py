@@ -1,12 +1,21 @@
 """A history that several models wrote, as the one that has it now is sent it."""
 
+import bisect
 import copy
 from collections.abc import Iterable, Sequence
 
 from toolq.core.provider import Provider
 from toolq.core.stored import Stint
+from toolq.core.summaries import Summary, is_summary
 from toolq.providers import get_provider
 from toolq.providers.convert import NO_MESSAGE, Conversion
+
+
+def with_summarised(stints: Sequence[Stint], entries: Iterable[bytes]) -> list[Stint]:
+    """All the stints of a whole history: those that its summaries have taken over, and these."""
+    summaries = map(Summary.decode, filter(is_summary, entries))
+    earlier = [Stint(ends=ends, format=format) for summary in summaries for ends, format in summary.stints]
+    return sorted([*earlier, *stints], key=lambda stint: stint.ends)
 
 
 class Handover:
@@ -22,9 +31,9 @@ class Handover:
         if first:  # a summary comes before them
             self._conversion.follow_a_prompt()
         for index, entry in enumerate(entries, first):
-            stint = next((stint for stint in self._stints if index < stint.ends), None)
-            if stint:
-                converted.append(self._conversion.add(entry, get_provider(stint.format)))
+            place = bisect.bisect(self._stints, index, key=lambda stint: stint.ends)
+            if place < len(self._stints):
+                converted.append(self._conversion.add(entry, get_provider(self._stints[place].format)))
             else:
                 self.is_open = self.is_open and entry.startswith(NO_MESSAGE)
                 converted.append(self._conversion.keep(entry))

@@ -25,6 +25,18 @@ function Models.hand_over(run, format, author)
   return has_moved
 end
 
+-- A summary has taken over those that end by `keeps`. The last stays, since it says where the author's entries begin.
+function Models.drop_stints(run, keeps)
+  local stints, kept = run.stints or {}, {}
+  for i, stint in ipairs(stints) do
+    if stint.ends > keeps or i == #stints then kept[#kept + 1] = stint end
+  end
+  if #kept == #stints then return end
+  run.stints = kept
+  Records.changed(run)
+  if run.thread then Conversations.note_author(run) end
+end
+
 function Models.limits(turn)
   local found = {}
   for i, name in ipairs(turn.limits or {}) do found[i] = Permits.named(name, turn.run.tenant) end

@@ -117,6 +117,7 @@ function ops.commit_compaction(a)
   if a.summary then
     Buffer.append(P .. 'history:' .. run.history, payload(a.summary))
     Conversations.note_extent(run, a.keeps, nil)
+    Models.drop_stints(run, a.keeps)
     run.reread = run.stints and Buffer.length(P .. 'history:' .. run.history)  -- conversion depends on where it starts
     local tokens = a.bill and a.bill.usage.input_tokens + a.bill.usage.output_tokens or 0
     Events.add(run, 'turn.compacted', '', '"turn":' .. run.turn + 1 .. ',"tokens":' .. tokens .. Spending.in_event(a.bill))
