@@ -15,7 +15,8 @@ def follow(request):
     turns = json.loads(request.prompt)
     if request.turn == len(turns):
         return Turn("Done", usage=Usage(100, 0))
-    return HttpError(400) if turns[request.turn] == "break" else call("work", how=turns[request.turn])
+    hows = turns[request.turn].split()
+    return HttpError(400) if hows == ["break"] else [call("work", how=how) for how in hows]
 
 
 def work(how: str) -> None:
@@ -27,7 +28,7 @@ def work(how: str) -> None:
 async def test_its_ok_count_and_its_problems_are_the_results_and_follow_a_resolution(app, start, model):
     app.tool(work)
     model.respond(follow)
-    stories = [["well"], ["fail"], ["fail", "well"], ["well", "fail"], ["lost"], ["break"], []]
+    stories = [["well"], ["fail"], ["fail", "well"], ["well", "fail"], ["lost"], ["break"], [], ["fail well"]]
     agent, batch = start(), app.batch("b")
 
     async def compare():
@@ -37,7 +38,7 @@ async def test_its_ok_count_and_its_problems_are_the_results_and_follow_a_resolu
         assert (await batch.record()).ok == sum(result.ok for result in results)
         return [result.ok for result in results]
 
-    assert await compare() == [True, False, True, False, False, False, True]
+    assert await compare() == [True, False, True, False, False, False, True, False]
     await app.call((await app.attention())[0].id).complete()
     assert ((await batch.record()).ok, (await batch.record()).state) == (4, "finished")
     assert sum(await compare()) == 4
