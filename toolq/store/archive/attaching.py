@@ -76,6 +76,12 @@ async def _mark_runs(access: Access) -> None:
         queries.page_of, tables.runs, "listed", page[-1], _AT_ONCE, tables.IS_ROOT
     ):
         runs = [access.cells.read_record(row.listed, RunView).record for row in page]
+        in_redis = await access.in_redis([run.id for run in runs])
+        in_both = {row.run_key: run for row, run in zip(page, runs, strict=True) if run.id in in_redis}
+        for key, count in await access.database.read(queries.counts_of_events, list(in_both)):
+            await access.link.send(
+                "drop_if_outdated", None, run=msgspec.Raw(as_json(in_both[key])), events=count
+            )
         await access.link.send("mark_archived", None, runs=msgspec.Raw(as_json(runs)))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sql
 
 from toolq.store.archive.database import Session
-from toolq.store.archive.tables import IS_DECIDED, IS_ROOT, calls, conversations, messages, runs
+from toolq.store.archive.tables import IS_DECIDED, IS_ROOT, calls, conversations, events, messages, runs
 
 _MOST_EXAMINED = 5000
 # The first of these that a list has is the index that it is read by.
@@ -58,6 +58,11 @@ def lengths_of_histories(session: Session, keys: Collection[int]) -> dict[int, i
     query = session.select(conversations, "conversation_key", conversations.c.conversation_key.in_(keys))
     found = session.all(query.add_columns(last.scalar_subquery()))
     return {key: position + 1 for key, position in found if position is not None}
+
+
+def counts_of_events(session: Session, run_keys: Collection[int]) -> list[Any]:
+    query = session.select(events, "run_key", events.c.run_key.in_(run_keys)).add_columns(sql.func.count())
+    return session.all(query.group_by(events.c.run_key).order_by(events.c.run_key))
 
 
 def conversation(session: Session, key: int, names: str) -> Any:

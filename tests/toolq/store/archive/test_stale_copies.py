@@ -6,8 +6,9 @@ import pytest
 
 from tests.support.archive import dump_of, frozen_before, on_both, put_back, take_backup
 from tests.support.waiting import failure_of, in_the_inbox, until
-from toolq import ConfigurationError, Conflict, NotFound
+from toolq import Call, ConfigurationError, Conflict, NotFound
 from toolq.store.archive.through import adopt, detach
+from toolq_sandbox.stack import Stack
 
 pytestmark = pytest.mark.slow
 
@@ -110,3 +111,37 @@ async def test_an_overridden_run_leaves_no_earlier_copy_though_the_deletion_stop
     assert "omar" not in dump_of(archive.url) and shop.paid == ["lost", "lost"]
     assert archive.sql("SELECT id FROM toolq_runs") == [("kept",)]
     assert (await app.status()).archive.erasures == 0
+
+
+async def test_what_a_backup_has_yet_to_do_is_not_done_again(app, shop, archive, redis_server, model, exits):
+    @app.tool(effect="steps")
+    async def both(call: Call) -> None:
+        """Refunds, and then pays."""
+        await call.step("refund", shop.refund, {"amount": 1})
+        await call.step("pay", shop.pay, {"invoice": "step"})
+
+    exits.close()
+    exits.enter_context(Stack(app, model.environ))
+    agent = app.agent("payer", model="anthropic:scripted", tools=[both, shop.pay])
+    await shop.pay.start({"invoice": "delayed"}, delay=3600, conversation="ticket")
+    await shop.ask(("both", {}), agent=agent, conversation="ticket", id="tree")
+    last = await shop.ask(("pay", {"invoice": "in line"}), agent=agent, conversation="ticket")
+    waiting = await in_the_inbox(app, "refund")
+    backup = take_backup(redis_server.client, app)
+    await app.call(waiting.id).approve()
+    await last.result(timeout=30)
+    await app._client.store().skip_ahead(3601)
+    await until(lambda: len(shop.paid) == 3)
+    before = [await app.run(run.id).result(timeout=30) for run in (await app.runs()).runs]
+    await archive.catch_up()
+    exits.close()
+
+    put_back(redis_server.client, app, backup)
+    await adopt(app._client.store())
+    assert [await app.run(run.id).result(timeout=5) for run in (await app.runs()).runs] == before
+    assert archive.keys("run:*") == await app.attention() == []
+    assert archive.keys("taken:*") == ["taken:tree"]
+    exits.enter_context(Stack(app, model.environ))
+    await shop.done(agent.start("And now?", conversation="ticket"))
+    assert "It may have taken effect" in model.requests[-1].all_results[0].text
+    assert len(shop.paid) == 3

@@ -1,4 +1,4 @@
--- Deleting a tenant, overriding unknown calls so that they can be deleted, and what a deletion leaves to the archive.
+-- Deleting a tenant or a tree that is not done with, and what a deletion leaves to the archive.
 
 local PAGE = 200
 local SURVEYED_WITHIN = 3 * settings.lease
@@ -72,40 +72,33 @@ local function holding_runs(root)
   return runs
 end
 
--- The jobs of a tree that are not over, or nothing if one of its calls may still act.
-local function stuck_jobs(root)
-  local jobs = {}
-  for _, run in ipairs(holding_runs(root)) do
-    for _, field in ipairs(redis_call('HKEYS', run.key)) do
-      local job = field:sub(1, 2) == 'j:' and Records.job_of(run, field:sub(3))
-      if job and job.kind == 'call' and not Calls.FINAL[job.state] then
-        if job.state ~= 'unknown' and not job.ending then return nil end
-        jobs[#jobs + 1] = job
-      elseif job and job.kind == 'hook' and job.state ~= 'done' then
-        jobs[#jobs + 1] = job
-      end
+-- The jobs of a tree that are not over, those below first.
+local function open_jobs(root)
+  local jobs, runs = {}, holding_runs(root)
+  for i = #runs, 1, -1 do
+    for _, field in ipairs(redis_call('HKEYS', runs[i].key)) do
+      local job = field:sub(1, 2) == 'j:' and Records.job_of(runs[i], field:sub(3))
+      if job and not (Calls.FINAL[job.state] or job.state == 'done') then jobs[#jobs + 1] = job end
     end
   end
   return jobs
 end
 
--- Cancels a tree that is in doubt and deletes it. Nothing is undone on a guess, and to the calls that were
--- made meanwhile each unknown write counts as one that happened. Returns whether it is out of the way, or the
--- erasure of its copy: the archive may have it as it was before a retry, and that could be retried again.
-function ops.override_tree(a)
-  local root = Records.run(a.id)
-  if not (root and root[a.label] == a.name and is_outstanding(root)) then return true end
-  if not is_in_doubt(root) then return false end
-  root.is_deleted = true
-  Records.changed(root)
-  if not root.ended then Runs.finish(root, 'cancelled', 'cancelled') end
-  Agenda.work()
-  local jobs = root.closed and stuck_jobs(root)
-  if not jobs then return false end
-  for _, job in ipairs(jobs) do
+local function may_still_act(root)
+  for _, job in ipairs(open_jobs(root)) do
+    if job.kind == 'call' and job.state ~= 'unknown' and not job.ending then return true end
+  end
+  return false
+end
+
+-- Deletes a tree that is not done with. Nothing is undone on a guess, and to the calls that were made meanwhile each
+-- unknown write counts as one that happened.
+local function uproot(root)
+  for _, job in ipairs(open_jobs(root)) do
     Jobs.clear(job)
     Attention.remove(job)
     Keys.leave(job)
+    if job.places then Permits.free_from_task(job) end
     if job.doubted then Repeats.end_doubt(job, true) end
   end
   for _, run in ipairs(holding_runs(root)) do
@@ -117,7 +110,6 @@ function ops.override_tree(a)
       end
     end
   end
-  warn('overridden', root.id)
   root.expires = now + settings.retention
   if root.conversation then Conversations.release(root) end
   Records.save_changes()
@@ -126,11 +118,44 @@ function ops.override_tree(a)
   end
   Runs.delete(root)
   if has_archive and root.conversation then Archive.queue('c' .. root.conversation, NOW) end
+end
+
+-- Cancels a tree that is in doubt and deletes it. Returns whether it is out of the way, or the erasure of its copy:
+-- the archive may have it as it was before a retry, and that could be retried again.
+function ops.override_tree(a)
+  local root = Records.run(a.id)
+  if not (root and root[a.label] == a.name and is_outstanding(root)) then return true end
+  if not is_in_doubt(root) then return false end
+  root.is_deleted = true
+  Records.changed(root)
+  if not root.ended then Runs.finish(root, 'cancelled', 'cancelled') end
+  Agenda.work()
+  if not root.closed or may_still_act(root) then return false end
+  warn('overridden', root.id)
+  uproot(root)
   if a.label == 'tenant' then clear_up_after(root) end
   if not may_have_archived() then return true end
   local subject = string.format('r%d %d', root.created, root.number)
   Erasures.begin(subject)
   return Erasures.get(subject)
+end
+
+-- A backup has a run as it was before `a.run`, the archive's copy, which has `a.events`. To go on from there would
+-- repeat its writes. Its conversation's model reads that the outcomes of its open calls are unknown.
+function ops.drop_if_outdated(a)
+  local root = Records.run(a.run.id)
+  if not root or root.nonce ~= a.run.nonce then return end
+  local has_ended_since = not root.closed and (root.resumed or 0) <= (a.run.resumed or 0)
+  if not has_ended_since and Buffer.length(P .. 'events:' .. root.id) >= a.events then return end
+  Runs.keep(root)
+  if root.reply and root.stopped and not root.closed then Repeats.end_abandoned(Runs.only_call(root)) end
+  if root.thread and not root.closed then
+    if not root.external and root.turn > 0 then Conversations.owe(root) end
+    Conversations.hand_on(root)
+  end
+  for name in ('usage cost unpriced last_turns unresolved doubts'):gmatch('%S+') do root[name] = a.run[name] end
+  Runs.set_state(root, a.run.state)  -- for its batch's counts
+  uproot(root)
 end
 
 local function erase_runs(tenant)
