@@ -6,7 +6,6 @@ from typing import Any
 
 from toolq.core.stored import Page, Stored, StoredRun
 from toolq.errors import Conflict
-from toolq.store import usage
 from toolq.store.client import ClientStore
 
 _OUTSTANDING = "has a run, a hook or an unknown call outstanding; cancel or resolve that first"
@@ -119,7 +118,6 @@ async def _erase_tenant(store: ClientStore, name: str) -> None:
         pass
     if outcome == "live":
         raise Conflict(f"Tenant {name!r} is partly deleted, and now {_OUTSTANDING}, and delete it again.")
-    await usage.erase(store, name)
     cursor = None
     while cursor != "0":
-        cursor = await store.link.send("erase_limits", str, id=name, cursor=cursor or "0")
+        cursor = await store.link.send("erase_usage_and_limits", str, id=name, cursor=cursor or "0")

@@ -1,5 +1,7 @@
 """Takes rows out of the archive: those of a deletion, and those that are past its retention."""
 
+from functools import partial
+
 import orjson
 
 from toolq.core.records import moment
@@ -30,14 +32,13 @@ async def erase(access: Access, wanted: Erasure) -> None:
     of_runs, of_conversations = (
         (labels, labels) if tenant else (labels | {"conversation": name}, labels | {"name": name})
     )
+    erase_markers = partial(access.link.send, "erase_markers", None, subject=wanted.subject, tenant=tenant)
     while found := await database.read(queries.roots_to_erase, of_runs, wanted.at, _AT_ONCE):
         runs = [{key: value for key, value in row._asdict().items() if value is not None} for row in found]
-        await access.link.send("erase_markers", None, runs=runs, tenant=tenant)
+        await erase_markers(runs=runs)
         await database.write(writing.delete_trees, [row.run_key for row in found], wanted.at)
     while found := await database.read(queries.conversations_until, of_conversations, wanted.at, _AT_ONCE):
-        await access.link.send(
-            "erase_markers", None, conversations=[row.name for row in found], tenant=tenant
-        )
+        await erase_markers(conversations=[row.name for row in found])
         await database.write(writing.delete_conversations, [row.conversation_key for row in found])
 
 

@@ -98,7 +98,8 @@ class ArchivedRun:
     async def get_run_history(self, asked: Asked) -> Any:
         details, run = self._details, self.record
         if run.external and details.has_thread:
-            return await self._access.store.stored_history("Conversation", run.conversation or "")
+            found = await self._access.store.stored_history("Conversation", run.conversation or "")
+            return found if found.tenant == run.tenant else None  # the name can be another's by now
         entries = Payloads(await self._access.history(self._row.history_key, 0, details.length))
         return {
             "format": run.format,

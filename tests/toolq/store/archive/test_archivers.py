@@ -8,9 +8,11 @@ from tests.support.archive import Archive, dump_of, everything_about, frozen_bef
 from tests.support.archived_shop import Shop
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import until
+from tests.toolq.store.formats.shop import own_reply
 from toolq import App, Call, ConfigurationError, Conflict, NotFound, ToolqError
 from toolq.core.claims import Bill, Setback
 from toolq.core.provider import Usage
+from toolq.store import erasure
 from toolq.store.archive.through import adopt
 from toolq.store.jobs import JobStore
 
@@ -164,6 +166,32 @@ async def test_an_archiver_finishes_a_deletion_whose_caller_died(app, shop, arch
     assert (await app.status()).archive.erasures == 0
     assert "secret" not in dump_of(archive.url)
     assert len(await app.conversation("other").export()) == 2
+
+
+async def test_one_that_comes_late_to_a_deletion_leaves_the_tenants_new_work(app, shop, archive):
+    store = app._client.store()
+    await store.link.send("begin_erasing_tenant", None, id="acme")
+    [begun] = (await erasure.under_way(store)).erasures
+    await erasure.finish(store, begun)
+    await shop.done(shop.agent.start("anew", conversation="ticket", tenant="acme", id="new"))
+
+    await erasure.finish(store, begun)
+    assert (await app.usage(tenant="acme")).total.requests == 1
+    await store.link.send("survey_runs", None, label="tenant", id="acme", after=0)  # which may yet be refused
+    await erasure.finish(store, begun)
+    await store.link.send("release_tenant", None, id="acme")
+    assert len(await app.run("new").messages()) == 2
+
+
+async def test_an_archived_run_does_not_read_the_conversation_that_has_taken_its_name(app, shop, archive):
+    await app.execute(own_reply("look a"), id="own", conversation="ticket", tenant="acme", timeout=30)
+    await archive.catch_up()
+    await app._client.store().decide("delete_conversation", "Conversation", "ticket")  # and its caller dies
+    await shop.done(shop.agent.start("secret of zeta", conversation="ticket", tenant="zeta"))
+
+    with pytest.raises(NotFound):
+        await app.run("own", tenant="acme").messages()
+    await app.conversation("ticket").delete()
 
 
 async def test_nothing_expires_unarchived_though_the_workers_lack_the_setting(

@@ -192,9 +192,15 @@ local function erase_batches(tenant)
   return ids[1] and 'more'
 end
 
+-- Whoever helps with a deletion may come to it when it is over, and the tenant has new work.
+local function is_under_way(subject)
+  local erasure = Erasures.get(subject)
+  return erasure and not erasure.lapses
+end
+
 -- One step. Outcomes: more, done, or live (a late result has put a write of its in doubt).
 function ops.erase_tenant(a)
-  if not Erasures.get('t' .. a.id) then return 'done' end
+  if not is_under_way('t' .. a.id) then return 'done' end
   Buffer.flush(write)
   -- A run that has expired and is still listed would keep its conversation.
   if (has_archive and Archive.take_over(PAGE) or Index.remove_expired(PAGE)) == PAGE then return 'more' end
@@ -207,8 +213,9 @@ local function erase_limit(id)
 end
 
 -- `a.cursor` is SSCAN's, and so is the result.
-function ops.erase_limits(a)
-  if not Erasures.get('t' .. a.id) then return '0' end
+function ops.erase_usage_and_limits(a)
+  if not is_under_way('t' .. a.id) then return '0' end
+  if a.cursor == '0' then Accounts.erase(a.id) end
   for _, name in ipairs(a.cursor == '0' and redis_call('HKEYS', P .. 'rules') or {}) do
     if name:find('^limit:') then erase_limit(name:sub(7) .. '\n' .. a.id) end
   end
@@ -221,6 +228,7 @@ end
 
 -- What Redis still has of runs and conversations that are about to be erased from the archive.
 function ops.erase_markers(a)
+  if not is_under_way(a.subject) then return end
   for _, run in ipairs(a.runs or {}) do
     local key = Archive.marker_key(run.id)
     if redis_call('GET', key) == Archive.marker(run.tenant, run.request) then Journal.delete(key) end
