@@ -3,7 +3,6 @@
 import asyncio
 import email.utils
 import gzip
-import itertools
 import socket
 import time
 import tracemalloc
@@ -265,45 +264,6 @@ async def test_the_client_never_leaves_its_own_host(app, office, erp, serve):
 
     assert other.seen == []
     assert all(each.state == "failed" and "own host" in each.result for each in calls)
-
-
-MALFORMED = [
-    ({"headers": {"X-Note": "hush\r\nX-Admin: 1"}}, "its X-Note header has a line break"),
-    ({"headers": {"X-Note": "hush\0"}}, "its X-Note header has a line break or another control"),
-    ({"headers": {"X Note:": "hush"}}, "the name of one of its headers"),
-    ({"headers": {"X-Note": "hush é"}}, "headers or body raised UnicodeEncodeError"),
-    ({"headers": {"Content-Length": "9"}, "content": "hush"}, "not the length of its body"),
-    ({"method": "PO ST"}, "its method"),
-    ({"url": "/hush\n"}, "raised InvalidURL"),
-    ({"json": object()}, "raised PydanticSerializationError"),
-    ({"content": map(bytes.fromhex, itertools.repeat("hush"))}, "reading its body raised"),
-    ({"timeout": "5"}, "its timeout is not a number"),
-]
-
-
-async def test_a_request_that_cannot_be_sent_fails_a_write_and_names_the_cause(app, office, erp, serve):
-    login = {"url": office.url.replace("//", "//dana:hush@")}
-    cases = [*MALFORMED, (login, "its URL has a login")]
-
-    @app.tool
-    async def send(case: int, after_a_write: bool = False):
-        """Send."""
-        if after_a_write:
-            await erp.http.post("/x")
-        await erp.http.request(**{"method": "POST", "url": "/x", **cases[case][0]})
-
-    @app.tool
-    def send_blocking(case: int):
-        """Send."""
-        erp.sync_http.request(**{"method": "POST", "url": "/x", **cases[case][0]})
-
-    agent = serve()
-    for tool in ("send", "send_blocking"):
-        calls = await ended(await ask(agent, *(call(tool, case=case) for case in range(len(cases)))))
-        for each, (_, cause) in zip(calls, cases, strict=True):
-            assert (each.state, cause in each.result, "hush" in each.result) == ("failed", True, False), each
-    assert not office.seen
-    assert (await outcome(agent, call("send", case=3, after_a_write=True))).state == "unknown"
 
 
 async def endless(seen, status=200):

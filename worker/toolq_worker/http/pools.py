@@ -1,5 +1,6 @@
 """A process's connection pools, and the moment at which a request leaves one."""
 
+import contextlib
 from collections.abc import Callable
 from contextvars import ContextVar
 
@@ -49,9 +50,12 @@ class Pools:
     ) -> httpx.Response:
         """For a service with a rate, `on_departure` is called once the request has a connection."""
         _on_departure.set(on_departure)
-        response = await self._transport(service, request.url).handle_async_request(request)
-        response.request = request
-        return response
+        # These come before anything is sent. They may quote a credential, so neither is kept as a cause.
+        with contextlib.suppress(httpx.LocalProtocolError, httpx.UnsupportedProtocol):
+            response = await self._transport(service, request.url).handle_async_request(request)
+            response.request = request
+            return response
+        raise RequestFailed("a request was not sent, since its URL or a header is not valid")
 
     async def close(self) -> None:
         for transport in self._transports.values():
