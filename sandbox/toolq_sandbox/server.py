@@ -39,6 +39,11 @@ class EmbeddedRedis:
             raise Unavailable("The embedded server is not running: call start() first.")
         return _url(self._socket)
 
+    @property
+    def is_owned(self) -> bool:
+        """Whether this object started the server, and did not attach to it."""
+        return self._keeper is not None
+
     def __enter__(self) -> Self:
         return self.start()
 

@@ -1,6 +1,6 @@
 """The half of an app that finds what is stored."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import get_args
@@ -121,7 +121,7 @@ class Finder:
             "problems": problems_in,
             "schedule": schedule,
         }
-        filters = {name: str(check_label(name, value)) for name, value in given.items() if value is not None}
+        filters = _filters(given)
         store, count = self._client.store(), _page_size(limit)
         if search := search.strip():
             return RunPage(*await store.search_runs(filters, before, count, search))
@@ -164,8 +164,7 @@ class Finder:
         if kind is not None:
             check_choice("The kind", kind, get_args(Need), InvalidInput)
         given = {"kind": kind, "tool": tool, "tenant": self._within(tenant)}
-        filters = {name: str(check_label(name, value)) for name, value in given.items() if value is not None}
-        return {"list": "decided" if decided else "attention", **filters}
+        return {"list": "decided" if decided else "attention", **_filters(given)}
 
     async def usage(
         self,
@@ -195,6 +194,10 @@ class Finder:
     async def stats(self, minutes: int = 0) -> Stats:
         """Counts of ended calls and runs: in all, and in each of the last `minutes` (60 at most)."""
         return await self._fleet().stats(min(max(minutes, 0), 60))
+
+
+def _filters(given: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: str(check_label(name, value)) for name, value in given.items() if value is not None}
 
 
 def _page_size(limit: int) -> int:

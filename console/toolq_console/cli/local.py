@@ -17,12 +17,6 @@ DIRECTORY = Path(".toolq")
 _HOOK_START_SECONDS = 5
 
 
-class _Server(EmbeddedRedis):
-    @property
-    def is_owned(self) -> bool:
-        return self._keeper is not None
-
-
 def _is_only_holder(lock: IO[str]) -> bool:
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -56,7 +50,7 @@ def dev_server() -> Iterator[EmbeddedRedis]:
 def _shared_server() -> Iterator[EmbeddedRedis]:
     """The server ends with the command that started it, so that command outwaits the others that use it."""
     with contextlib.ExitStack() as exits:
-        server = _Server(DIRECTORY).start()
+        server = EmbeddedRedis(DIRECTORY).start()
         exits.callback(server.stop)
         users = exits.enter_context((DIRECTORY / "users").open("w"))
         fcntl.flock(users, fcntl.LOCK_SH)

@@ -14,6 +14,7 @@ from toolq.declare.tools.tool import AnyTool
 from toolq_console.cli.loading import load_app
 from toolq_console.cli.local import stored_runs
 from toolq_console.present.terminal import out
+from toolq_console.present.typed_in import refuse_constant
 
 T = TypeVar("T")
 
@@ -89,12 +90,8 @@ def choose_tool(app: App, name: str) -> AnyTool:
     return app.tools.get(name) or choose("tool", name, every_tool(app))
 
 
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a JSON number")
-
-
 def read_json(what: str, given: str, example: str) -> Any:
     try:
-        return json.loads(given, parse_constant=_refuse_constant)
+        return json.loads(given, parse_constant=refuse_constant)
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"{what} must be JSON, such as '{example}' ({error}).") from None

@@ -208,7 +208,7 @@ def print_inbox(cards: Sequence[Card], target: str) -> None:
 
 
 def unserved_queues(status: Status) -> list[str]:
-    served = {queue for process in status.processes if not process.draining for queue in process.queues}
+    served = limits.consumers(status)
     return [queue.name for queue in status.queues if queue.backlog and queue.name not in served]
 
 

@@ -1,6 +1,8 @@
-"""The state of a service or a limit, as operators see it."""
+"""The state of a service, a limit or a queue, as operators see it."""
 
-from toolq.core.status import LimitStatus
+from collections import Counter
+
+from toolq.core.status import LimitStatus, Status
 
 
 def holds(limit: LimitStatus) -> list[str]:
@@ -16,3 +18,10 @@ def holds(limit: LimitStatus) -> list[str]:
 def can_resume(limit: LimitStatus) -> bool:
     """Whether resuming this very one would let anything go."""
     return limit.is_stopped and not limit.paused_above
+
+
+def consumers(status: Status) -> Counter[str]:
+    """The number of processes that take from each queue."""
+    return Counter(
+        queue for process in status.processes if not process.draining for queue in set(process.queues)
+    )

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 from toolq import App, CallRecord, InvalidInput
 from toolq.core.exact_json import Verbatim, decode_exact
@@ -44,6 +44,10 @@ def takes_number(tool: AnyTool, name: str) -> bool:
     )
 
 
+def refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON number")
+
+
 def as_value(typed: str) -> Any:
     """What is not JSON stays text, for the tool's own check to refuse by name."""
     word = typed.strip().lower()
@@ -71,18 +75,13 @@ def read_edits(app: App, call: CallRecord, typed: Mapping[str, str]) -> Verbatim
             return tool is not None and takes_text(tool, name)
         return isinstance(present[name], str)
 
-    return Verbatim({name: text if is_text(name) else as_value(text) for name, text in typed.items()})
-
-
-def check_amounts(app: App, call: CallRecord, typed: Mapping[str, str]) -> None:
-    """Much of the world writes four thousand as 4.000, and the tool would get 4."""
-    tool = app.tools.get(call.tool)
-    for name, text in typed.items():
+    for name, text in typed.items():  # much of the world writes four thousand as 4.000
         if tool and takes_number(tool, name) and THOUSANDS_OR_FRACTION.fullmatch(text):
             raise InvalidInput(
                 f"{text} could mean two things. Write {text.replace('.', '')}, "
                 f"or {text}0 if the point is a decimal one."
             )
+    return Verbatim({name: text if is_text(name) else as_value(text) for name, text in typed.items()})
 
 
 def in_plain_words(refusal: InvalidInput) -> InvalidInput:

@@ -7,12 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from types import MappingProxyType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import orjson
 
 from toolq import InvalidInput
 from toolq_console.present.terminal import note
+from toolq_console.present.typed_in import refuse_constant
 from toolq_console.rows.template import column_key
 
 Row = dict[str, Any]
@@ -63,10 +64,6 @@ def read_rows(lines: Iterable[str], needed: Sequence[str], suffix: str) -> Itera
     return _read_csv(chain(head, lines), header)
 
 
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a JSON number")
-
-
 def _unique(pairs: list[tuple[str, Any]]) -> Row:
     if len(row := dict(pairs)) < len(pairs):
         raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} appears twice")
@@ -76,7 +73,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> Row:
 read_json = json.JSONDecoder(
     parse_float=orjson.Fragment,  # numbers stay as they were typed
     parse_int=orjson.Fragment,
-    parse_constant=_refuse_constant,
+    parse_constant=refuse_constant,
     object_pairs_hook=_unique,
 ).decode
 

@@ -11,7 +11,7 @@ from toolq.client.calls import CallHandle, Signature
 from toolq.core.decisions import what_became_of, who_decided
 from toolq.core.sizes import MAX_ARGUMENT_BYTES
 from toolq_console.present.needs import answer_question, is_read_by_code
-from toolq_console.present.typed_in import as_value, check_amounts, in_plain_words, read_edits
+from toolq_console.present.typed_in import as_value, in_plain_words, read_edits
 from toolq_console.web.actions import FROM_THE_NAME_SHOWN, Field, done
 from toolq_console.web.context import Id, TheApp, allow, console_of, decider
 
@@ -44,7 +44,6 @@ def _act(
         case "approve":
             typed = {name: _typed(form, f"set.{name}") for name in record.editable}
             edits = {name: text for name, text in typed.items() if text != _typed(form, f"was.{name}")}
-            check_amounts(console_of(request).app, record, edits)
             arguments = read_edits(console_of(request).app, record, edits) if edits else None
             return call.approve(note, arguments=arguments, **signed)
         case "deny":

@@ -36,13 +36,6 @@ def all_queues(app: App, status: Status) -> list[QueueStatus]:
     return [queues[name] for name in sorted(queues)]
 
 
-def consumers(status: Status) -> Counter[str]:
-    """The number of processes that take from each queue."""
-    return Counter(
-        queue for process in status.processes if not process.draining for queue in set(process.queues)
-    )
-
-
 def added_up(periods: Iterable[Counts]) -> Counts:
     total = Counts()
     for counts in periods:

@@ -17,7 +17,7 @@ from toolq_console.web.rendering import render, render_page
 
 router = APIRouter(include_in_schema=False, dependencies=[needs("view")])
 
-_CARDS_A_PAGE = 25
+CARDS_A_PAGE = 25
 Typed = Annotated[str, Query(max_length=200)]
 
 
@@ -51,7 +51,7 @@ async def inbox(
     }
     given: dict[str, Any] = {name: value for name, value in query.items() if value}
     page, tools = await asyncio.gather(
-        app.calls(**given, after=after, limit=_CARDS_A_PAGE),
+        app.calls(**given, after=after, limit=CARDS_A_PAGE),
         app.count_calls(decided=decided, tenant=given.get("tenant")),
     )
     found = await cards_for(request, app, page.calls)

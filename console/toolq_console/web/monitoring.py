@@ -19,6 +19,7 @@ from toolq import App, ToolqError, Usage, UsageRow
 from toolq.core.status import Counts, Status
 from toolq.core.usage import Entry, Tally
 from toolq.store import usage
+from toolq_console.present.limits import consumers
 from toolq_console.present.schedules import all_schedules
 from toolq_console.web import fleet
 from toolq_console.web.context import TheFleet, console_of, needs
@@ -144,11 +145,11 @@ class _Scrape:
 
     def _capacity(self) -> Iterator[Metric]:
         family, processes = self._family, self.status.processes
-        queues, consumers = fleet.all_queues(self.app, self.status), fleet.consumers(self.status)
+        queues, takers = fleet.all_queues(self.app, self.status), consumers(self.status)
         yield family("queue_backlog", "Jobs not yet taken.", "queue", [(q.name, q.backlog) for q in queues])
         ages = [(queue.name, queue.oldest_seconds) for queue in queues]
         yield family("queue_oldest_seconds", "The age of the oldest job not yet taken.", "queue", ages)
-        taking = [(queue.name, consumers[queue.name]) for queue in queues]
+        taking = [(queue.name, takers[queue.name]) for queue in queues]
         yield family("queue_consumers", "Processes that take from the queue.", "queue", taking)
         none = [("worker", 0), ("orchestrator", 0)]
         roles = [(role, 1) for process in processes for role in process.role.split("+")]  # one may have both

@@ -12,7 +12,7 @@ from toolq import CallRecord, InvalidInput, NotFound, Run, RunRecord, RunState
 from toolq.client.finder import Finder
 from toolq.core.ids import run_id_of
 from toolq.store.client import missing
-from toolq_console.present import archive, wording
+from toolq_console.present import archive, limits, wording
 from toolq_console.present.batches import results_of
 from toolq_console.present.schedules import all_schedules
 from toolq_console.present.timeline import Timeline
@@ -20,13 +20,13 @@ from toolq_console.present.tree import Tree
 from toolq_console.web import fleet
 from toolq_console.web.api import Cursor, has_events
 from toolq_console.web.context import Id, TheApp, TheFleet, console_of, known_caller, needs
-from toolq_console.web.inbox import cards_for
+from toolq_console.web.inbox import CARDS_A_PAGE, cards_for
 from toolq_console.web.rendering import link, render_page
 from toolq_console.web.tenancy import as_seen_by
 
 router = APIRouter(include_in_schema=False, dependencies=[needs("view")])
 
-_RUNS_A_PAGE, _ROWS_A_PAGE, _CARDS_A_PAGE = 50, 60, 25
+_RUNS_A_PAGE, _ROWS_A_PAGE = 50, 60
 _RUNS_OF_A_SCHEDULE = 5
 _SEARCH_STEPS = 3  # each looks at 2,000 runs
 PageNumber = Annotated[int, Query(ge=1, lt=10**6)]
@@ -45,7 +45,7 @@ async def overview(request: Request) -> Response:
         status=status,
         archive_trouble=archive.trouble(status.archive),
         queues=fleet.all_queues(app, status),
-        consumers=fleet.consumers(status),
+        consumers=limits.consumers(status),
         tools=fleet.by_tool(fleet.added_up(stats.minutes)),
         minutes=fleet.throughput(stats.minutes),
     )
@@ -131,10 +131,10 @@ async def run(
     rows = timeline.rows[(page - 1) * _ROWS_A_PAGE : page * _ROWS_A_PAGE]
     undecided = timeline.undecided()
     calls = await _calls_by_id(
-        app, {row.call_id for row in rows if row.call_id} | {*undecided[:_CARDS_A_PAGE]}
+        app, {row.call_id for row in rows if row.call_id} | {*undecided[:CARDS_A_PAGE]}
     )
     tree = await Tree.if_any(handle, events)
-    below = await tree.undecided(app, record, _CARDS_A_PAGE)
+    below = await tree.undecided(app, record, CARDS_A_PAGE)
     is_limited = record.waiting and record.waiting.limit and known_caller(request).tenant is None
     return await render_page(
         request,
@@ -149,8 +149,8 @@ async def run(
         timeline=timeline,
         rows=rows,
         calls=calls,
-        undecided=await cards_for(request, app, [calls[id] for id in undecided[:_CARDS_A_PAGE]] + below),
-        more_undecided=len(undecided[_CARDS_A_PAGE:]),
+        undecided=await cards_for(request, app, [calls[id] for id in undecided[:CARDS_A_PAGE]] + below),
+        more_undecided=len(undecided[CARDS_A_PAGE:]),
         page=page,
         pages=pages,
     )
@@ -158,17 +158,17 @@ async def run(
 
 @router.get("/batches")
 async def batches(request: Request, app: TheApp, before: str | None = None) -> Response:
-    found = await app.batches(limit=_CARDS_A_PAGE + 1, before=before)
-    older = found[-2].id if len(found) > _CARDS_A_PAGE else None
+    found = await app.batches(limit=CARDS_A_PAGE + 1, before=before)
+    older = found[-2].id if len(found) > CARDS_A_PAGE else None
     return await render_page(
-        request, app, "batches.html", batches=found[:_CARDS_A_PAGE], before=before, older=older
+        request, app, "batches.html", batches=found[:CARDS_A_PAGE], before=before, older=older
     )
 
 
 @router.get("/batches/{id}")
 async def batch(request: Request, app: TheApp, id: Id, before: Cursor = None) -> Response:
     record = await app.batch(id).record()
-    page = await app.runs(problems_in=id, before=before, limit=_CARDS_A_PAGE)
+    page = await app.runs(problems_in=id, before=before, limit=CARDS_A_PAGE)
     results = await results_of(app, page.runs)
     return await render_page(
         request, app, "batch.html", batch=record, results=results, before=before, older=page.next
@@ -177,7 +177,7 @@ async def batch(request: Request, app: TheApp, id: Id, before: Cursor = None) ->
 
 @router.get("/conversations/{name}")
 async def conversation(request: Request, app: TheApp, name: Id, before: Cursor = None) -> Response:
-    page = await app.runs(conversation=name, before=before, limit=_CARDS_A_PAGE)
+    page = await app.runs(conversation=name, before=before, limit=CARDS_A_PAGE)
     if not page.runs:
         raise missing("Conversation", name)
     found = page.runs[::-1]

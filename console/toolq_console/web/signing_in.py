@@ -1,17 +1,16 @@
 """The console's own sign-in, with a token. An app that has `authorize` has none of these routes."""
 
 import re
-from typing import Annotated
 
-from fastapi import APIRouter, Form, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
 from toolq_console.web.access import SESSION_SECONDS
+from toolq_console.web.actions import Field
 from toolq_console.web.context import console_of, prefix_of
 from toolq_console.web.rendering import link, render
 
 router = APIRouter(include_in_schema=False)
-Field = Annotated[str, Form()]
 _OWN_PAGE = re.compile(r"/[a-z]+([/?][!-~]*)?")
 
 

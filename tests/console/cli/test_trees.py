@@ -32,6 +32,7 @@ async def test_a_person_two_levels_down_is_the_wait_and_can_lower_the_amount(app
     assert cli("approve", charge.id, "--set", "trip=Rome").is_one_sentence(2, "only amount")
     assert cli("approve", charge.id, "--set", "amount").is_one_sentence(2, "amount=40")
     assert cli("approve", charge.id, "--set", "amount=lots").code == 2
+    assert cli("approve", charge.id, "--set", "amount=4.000").is_one_sentence(2, "could mean two things")
     assert "amount=40" in cli("approve", charge.id, "--set", "amount=40").out
     await run.result(timeout=30)
     assert (await run.calls())[0].result == "booked for 40"
