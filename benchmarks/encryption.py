@@ -7,7 +7,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.growth import medians
+from benchmarks.meters import medians
 from benchmarks.peers import WORKLOADS
 from benchmarks.workload import Workload
 from tests.support.redis_server import RedisServer
@@ -26,8 +26,8 @@ def cost(loads: dict[str, Workload]) -> None:
     headings = ("calls/s", "encrypted", "cost", "more CPU", "more bytes")
     print(f"{'':<14}" + "".join(f"{heading:>12}" for heading in headings))
     for name, load in loads.items():
-        plain, encrypted = both = medians(load, replace(load, is_encrypted=True))
-        calls, cpu = load.runs * load.turns * load.calls, [f.cpu_seconds + f.redis_cpu_seconds for f in both]
+        plain, encrypted = both = medians(load, replace(load, store="encrypted"))
+        calls, cpu = load.total_calls, [f.cpu_seconds for f in both]
         print(
             f"{name:<14}{calls / plain.seconds:>12,.0f}{calls / encrypted.seconds:>12,.0f}"
             f"{1 - plain.seconds / encrypted.seconds:>12.1%}{cpu[1] / cpu[0] - 1:>12.1%}"

@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from benchmarks.peers import ROUNDS
-from benchmarks.rig import Figures, measure, median
+from benchmarks.meters import medians
 from benchmarks.workload import Workload
 
 _SLOTS, _CALL_SECONDS = 20, 0.25
@@ -19,11 +18,6 @@ _TENFOLD = {
     "result size": (Workload(runs=400, at_once=50, size=4000), {"size": 40_000}, "kB"),
     "tools": (Workload(tools=20), {"tools": 200}, "call"),
 }
-
-
-def medians(*workloads: Workload, fsync: str = "everysec") -> list[Figures]:
-    rounds = [[measure("toolq", workload, fsync) for workload in workloads] for _ in range(ROUNDS)]
-    return [median(samples) for samples in zip(*rounds, strict=True)]
 
 
 def scale_out() -> None:
@@ -45,8 +39,8 @@ def tenfold() -> None:
     for name, (usual, changes, item) in _TENFOLD.items():
         loads, costs = (usual, replace(usual, **changes)), []
         for load, figures in zip(loads, medians(*loads), strict=True):
-            items = load.runs * load.turns * load.calls * (load.size / 1000 if item == "kB" else 1)
-            costs.append((figures.cpu_seconds + figures.redis_cpu_seconds) / items * 1e6)
+            items = load.total_calls * (load.size / 1000 if item == "kB" else 1)
+            costs.append(figures.cpu_seconds / items * 1e6)
         print(f"{name:<18}{costs[0]:>15.0f}{costs[1]:>9.0f}{costs[1] / costs[0]:>7.2f}  {item}", flush=True)
 
 

@@ -1,15 +1,15 @@
 """The same conversations through each interface and kind of tool, and what starting up costs."""
 
-import contextlib
 import statistics
 import subprocess
 import sys
 import time
 from dataclasses import replace
 
-from benchmarks.growth import medians
+from benchmarks.meters import medians
 from benchmarks.peers import WORKLOADS
 from benchmarks.rig import Rig
+from benchmarks.services import TOOLQ_APP, start_toolq
 from benchmarks.workload import Workload
 from tests.support.fleet import ROOT, TOOLQ
 
@@ -23,20 +23,18 @@ _CASES = {
     },
     **{f"{name} tools": {"variant": name} for name in ("def", "guarded", "limited", "openapi")},
 }
-_MODULE = "benchmarks.contenders.on_toolq"
 _COMMANDS = {
     "import toolq": [sys.executable, "-c", "import toolq"],
     "toolq --help": [TOOLQ, "--help"],
-    "toolq run": [TOOLQ, "run", f"{_MODULE}:app", Workload().prompt],
-    "toolq runs": [TOOLQ, "runs", f"{_MODULE}:app"],
+    "toolq run": [TOOLQ, "run", TOOLQ_APP, Workload().prompt],
+    "toolq runs": [TOOLQ, "runs", TOOLQ_APP],
 }
 
 
 def time_commands() -> None:
-    with contextlib.ExitStack() as exits:
-        rig = Rig(exits, Workload(), "everysec")
+    with Rig([Workload()]) as rig:
         began = time.perf_counter()
-        rig.start_services("toolq", _MODULE)
+        start_toolq(rig)
         print(f"{'a worker starts':<18}{(time.perf_counter() - began) * 1000:>9.0f} ms")
 
         def seconds(command: list[str]) -> float:
@@ -51,13 +49,10 @@ def time_commands() -> None:
 def main() -> None:
     print(f"{'':<18}{'calls/s':>9}{'ms a run':>10}{'calls/s at 40 kB':>18}")
     for name, changes in _CASES.items():
-        busy = replace(WORKLOADS["throughput"], runs=1000, **changes)
+        busy = replace(WORKLOADS["throughput"], **changes)
         large = replace(busy, runs=200, at_once=50, size=40_000)
         loaded, alone, heavy = medians(busy, replace(WORKLOADS["latency"], **changes), large)
-        rates = [
-            load.runs * load.turns * load.calls / took.seconds
-            for load, took in ((busy, loaded), (large, heavy))
-        ]
+        rates = [load.total_calls / took.seconds for load, took in ((busy, loaded), (large, heavy))]
         print(
             f"{name:<18}{rates[0]:>9,.0f}{alone.median_run_seconds * 1000:>10.1f}{rates[1]:>18,.0f}",
             flush=True,

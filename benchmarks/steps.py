@@ -5,7 +5,7 @@ import statistics
 import time
 
 from benchmarks.fleet import cpu_seconds, workers
-from benchmarks.peers import ROUNDS
+from benchmarks.options import ROUNDS
 from toolq import App, Call, Tool, blocking
 
 FEW, MANY = 20, 200

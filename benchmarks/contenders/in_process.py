@@ -4,8 +4,8 @@ import asyncio
 
 import uvloop
 
-from benchmarks.contenders.loop import Json, ask, converse
-from benchmarks.workload import drive, work
+from benchmarks.contenders.loop import Json, ask, converse, work
+from benchmarks.driver import drive
 
 
 async def run_calls(calls: list[Json]) -> list[str]:

@@ -8,8 +8,12 @@ from typing import Any
 import aiohttp
 import orjson
 
+from benchmarks import workload
+
 Json = dict[str, Any]
-URL = f"{os.environ['ANTHROPIC_BASE_URL']}/v1/messages"
+HOST = os.environ["ANTHROPIC_BASE_URL"]
+URL = f"{HOST}/v1/messages"
+FETCHES = workload.from_environment()[0].fetches
 REDIS_URL = os.environ["TOOLQ_REDIS_URL"]
 _TOOL = {"name": "work", "description": "Do some work.", "input_schema": {"type": "object"}}
 
@@ -18,22 +22,34 @@ def request(messages: list[Json]) -> bytes:
     return orjson.dumps({"model": "m", "max_tokens": 1000, "tools": [_TOOL], "messages": messages})
 
 
+def calls_in(reply: Json) -> list[Json]:
+    return [block for block in reply["content"] if block["type"] == "tool_use"]
+
+
 def exchange(reply: Json, results: Sequence[str]) -> list[Json]:
     answers = [
         {"type": "tool_result", "tool_use_id": call["id"], "content": result}
-        for call, result in zip(reply["content"], results, strict=True)
+        for call, result in zip(calls_in(reply), results, strict=True)
     ]
     return [{"role": "assistant", "content": reply["content"]}, {"role": "user", "content": answers}]
 
 
 @functools.cache
-def _session() -> aiohttp.ClientSession:
+def session() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), raise_for_status=True)
 
 
 async def ask(messages: list[Json]) -> Json:
-    async with _session().post(URL, data=request(messages)) as response:
+    async with session().post(URL, data=request(messages)) as response:
         return dict(orjson.loads(await response.read()))
+
+
+async def fetch(n: int, seconds: float, size: int) -> str:
+    async with session().get(f"{HOST}/work/{n}/{size}") as response:
+        return (await response.read()).decode()
+
+
+work = fetch if FETCHES else workload.work
 
 
 async def converse(
@@ -48,5 +64,5 @@ async def converse(
             return str(reply["content"][0]["text"])
         messages = [
             *messages,
-            *exchange(reply, await run_calls([call["input"] for call in reply["content"]])),
+            *exchange(reply, await run_calls([call["input"] for call in calls_in(reply)])),
         ]

@@ -7,29 +7,30 @@ import redis.asyncio
 import uvloop
 from celery import Celery, chord
 
-from benchmarks.contenders.loop import REDIS_URL, URL, Json, exchange, request
-from benchmarks.workload import Workload, drive
+from benchmarks.contenders.loop import FETCHES, HOST, REDIS_URL, URL, Json, calls_in, exchange, request
+from benchmarks.driver import drive
+from benchmarks.workload import Workload, result
 
 app = Celery(broker=REDIS_URL, backend=REDIS_URL)
 app.conf.update(task_acks_late=True, worker_prefetch_multiplier=64)
-model = httpx.Client(timeout=60)
+http = httpx.Client(timeout=60)
 
 
 @app.task(name="work")
 def work(n: int, seconds: float, size: int) -> str:
     """Never given a slow call: each would need a process of its own."""
-    return f"{n} ".ljust(size, "x")
+    return http.get(f"{HOST}/work/{n}/{size}").raise_for_status().text if FETCHES else result(n, size)
 
 
 @app.task(name="turn", ignore_result=True)
 def turn(results: list[str], messages: list[Json], asked: Json | None, answer_key: str) -> None:
     if asked:
         messages += exchange(asked, results)
-    reply = model.post(URL, content=request(messages)).raise_for_status().json()
+    reply = http.post(URL, content=request(messages)).raise_for_status().json()
     if reply["stop_reason"] == "end_turn":
         app.backend.client.lpush(answer_key, reply["content"][0]["text"])
     else:
-        chord(work.s(**call["input"]) for call in reply["content"])(turn.s(messages, reply, answer_key))
+        chord(work.s(**call["input"]) for call in calls_in(reply))(turn.s(messages, reply, answer_key))
 
 
 async def main() -> None:

@@ -7,10 +7,10 @@ import uvloop
 from dbos import DBOS
 
 from benchmarks.contenders import loop
-from benchmarks.workload import drive, work
+from benchmarks.driver import drive
 
 DBOS(config={"name": "bench", "system_database_url": os.environ["BENCH_POSTGRES_URL"], "log_level": "ERROR"})
-ask_step, work_step = DBOS.step()(loop.ask), DBOS.step()(work)
+ask_step, work_step = DBOS.step()(loop.ask), DBOS.step()(loop.work)
 
 
 @DBOS.workflow()

@@ -5,8 +5,9 @@ import asyncio
 import uvloop
 from taskiq_redis import RedisAsyncResultBackend, RedisStreamBroker
 
-from benchmarks.contenders.loop import REDIS_URL, Json, ask, converse
-from benchmarks.workload import Workload, drive, work
+from benchmarks.contenders.loop import REDIS_URL, Json, ask, converse, work
+from benchmarks.driver import drive
+from benchmarks.workload import Workload
 
 broker = RedisStreamBroker(REDIS_URL, max_connection_pool_size=64, socket_timeout=None)
 broker = broker.with_result_backend(RedisAsyncResultBackend(REDIS_URL, max_connection_pool_size=64))

@@ -12,7 +12,8 @@ from temporalio.client import Client
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from benchmarks.contenders import loop
-from benchmarks.workload import Workload, drive, work
+from benchmarks.driver import drive
+from benchmarks.workload import Workload
 
 QUEUE = "bench"
 
@@ -24,7 +25,7 @@ async def ask(messages: list) -> dict:
 
 @activity.defn
 async def run_call(arguments: dict) -> str:
-    return await work(**arguments)
+    return await loop.work(**arguments)
 
 
 @workflow.defn

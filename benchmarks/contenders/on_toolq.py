@@ -1,85 +1,50 @@
-"""toolq with its default settings. A workload's `variant` picks another interface or kind of tool."""
+"""toolq's client. A workload's `variant` may pick another interface."""
 
 import asyncio
+import contextlib
 import functools
 import os
 import secrets
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
+import aiohttp
 import uvloop
 
-from benchmarks import workload as shared
-from benchmarks.workload import Workload, drive
-from toolq import App, Run, blocking
+from benchmarks.contenders import frameworks
+from benchmarks.contenders.loop import Json, ask
+from benchmarks.contenders.toolq_app import WORKLOAD, agent, app, successors
+from benchmarks.driver import Converse, converse_many, drive, nothing
+from benchmarks.workload import Workload
+from toolq import Run, blocking
 
-WORKLOAD = Workload.from_environment()
-app = App("bench")
-
-
-async def work(n: int, seconds: float, size: int) -> str:
-    """Do some work."""
-    return await shared.work(n, seconds, size)
+_conversations: list[str] = []
 
 
-def work_in_thread(n: int, seconds: float, size: int) -> str:
-    """Do some work."""
-    return f"{n} ".ljust(size, "x")
-
-
-def declare_work(variant: str) -> None:
-    if variant == "openapi":
-        parameters = [
-            {"name": name, "in": "query", "schema": {"type": "number"}} for name in ("n", "seconds", "size")
-        ]
-        operation = {
-            "operationId": "work",
-            "parameters": parameters,
-            "responses": {"200": {"description": "Done"}},
-        }
-        spec = {
-            "openapi": "3.1.0",
-            "info": {"title": "", "version": "1"},
-            "paths": {"/work": {"get": operation}},
-        }
-        app.service("api", base_url=os.environ["ANTHROPIC_BASE_URL"]).openapi(spec)
-    elif variant == "limited":
-        app.tool(work, service=app.service("api", rate="100000/s", concurrency=200))
-    elif variant == "guarded":
-        app.tool(work, guard=is_allowed)
-    else:
-        app.tool(work_in_thread if variant == "def" else work, name="work")
-
-
-async def is_allowed(arguments: dict[str, object], call: object) -> bool:
-    return True
-
-
-async def ignore(run: object) -> None:
-    pass
-
-
-declare_work(WORKLOAD.variant)
-for number in range(1, WORKLOAD.tools):
-    app.tool(work, name=f"other_{number}")
-if WORKLOAD.variant == "on_end":
-    app.on_end(ignore)
-agent = app.agent("agent", model=f"{WORKLOAD.api}:m", tools=app.tools.values(), max_turns=100)
-
-
-def job_arguments(workload: Workload) -> dict[str, object]:
-    return {"n": int(workload.answer), "seconds": workload.seconds, "size": workload.size}
+def job(workload: Workload) -> tuple[str, Json] | None:
+    """The tool and its arguments, if no model starts the run."""
+    if workload.shape == "job":
+        return "work", {"n": int(workload.answer), "seconds": workload.seconds, "size": workload.size}
+    if workload.shape == "steps":
+        return "take_steps", {"count": workload.calls_in_a_run, "size": workload.size}
+    return None
 
 
 def start(workload: Workload) -> Coroutine[Any, Any, Run]:
-    if workload.is_job:
-        return app.tools["work"].start(job_arguments(workload))
+    if call := job(workload):
+        return app.tools[call[0]].start(call[1])
     return agent.start(workload.prompt)
 
 
+def answer_in(text: str) -> str:
+    """A job's text is its call's whole result."""
+    return text.partition(" ")[0]
+
+
 async def by_result(workload: Workload) -> str:
-    return (await (await start(workload)).result()).text.rstrip()
+    return answer_in((await (await start(workload)).result()).text)
 
 
 async def by_events(workload: Workload) -> str:
@@ -88,12 +53,20 @@ async def by_events(workload: Workload) -> str:
 
 
 async def in_conversation(workload: Workload) -> str:
-    return (await (await agent.start(workload.prompt, conversation=secrets.token_hex(8))).result()).text
+    _conversations.append(conversation := secrets.token_hex(8))
+    return (await (await agent.start(workload.prompt, conversation=conversation)).result()).text
+
+
+async def hold_conversations(workload: Workload) -> None:
+    await converse_many(in_conversation, replace(workload, variant=""))
+
+
+async def follow_up(workload: Workload) -> str:
+    run = await successors[workload.turns].start("What was the sum?", conversation=_conversations.pop())
+    return (await run.result()).text
 
 
 async def by_execute(workload: Workload) -> str:
-    from benchmarks.contenders.loop import ask
-
     messages = [{"role": "user", "content": workload.prompt}]
     while (reply := await ask(messages))["stop_reason"] == "tool_use":
         results = await app.execute(reply, id=secrets.token_hex(8))
@@ -103,30 +76,51 @@ async def by_execute(workload: Workload) -> str:
 
 async def by_threads(workload: Workload, threads: ThreadPoolExecutor = ThreadPoolExecutor(200)) -> str:  # noqa: B008
     def converse() -> str:
-        return blocking(blocking(start(workload)).result()).text.rstrip()
+        return answer_in(blocking(blocking(start(workload)).result()).text)
 
     return await asyncio.get_running_loop().run_in_executor(threads, converse)
 
 
-@functools.cache
-def http_client() -> Any:
-    import aiohttp
+def _authorization() -> dict[str, str]:
+    return {"authorization": f"Bearer {os.environ['TOOLQ_TOKENS'].rpartition(':')[2]}"}
 
-    headers = {"authorization": f"Bearer {os.environ['TOOLQ_TOKENS'].rpartition(':')[2]}"}
-    return aiohttp.ClientSession(
-        os.environ["BENCH_CONSOLE"], headers=headers, connector=aiohttp.TCPConnector(limit=0)
-    )
+
+@functools.cache
+def http_client() -> aiohttp.ClientSession:
+    connector = aiohttp.TCPConnector(limit=0)
+    return aiohttp.ClientSession(os.environ["BENCH_CONSOLE"], headers=_authorization(), connector=connector)
 
 
 async def by_http(workload: Workload) -> str:
-    if workload.is_job:
-        path, body = "/api/tools/work/runs", {"arguments": job_arguments(workload)}
+    if call := job(workload):
+        path, body = f"/api/tools/{call[0]}/runs", {"arguments": call[1]}
     else:
-        path, body = "/api/runs", {"agent": "agent", "prompt": workload.prompt}
+        path, body = "/api/runs", {"agent": agent.name, "prompt": workload.prompt}
     async with http_client().post(path, json=body) as started:
         id = (await started.json())["id"]
     async with http_client().get(f"/api/runs/{id}?wait=60") as ended:
-        return (await ended.json())["text"].rstrip()
+        return answer_in((await ended.json())["text"])
+
+
+async def connect_by_mcp(exits: contextlib.AsyncExitStack) -> Converse:
+    import httpx2
+    from mcp import Client
+    from mcp.client.streamable_http import streamable_http_client
+
+    http = await exits.enter_async_context(httpx2.AsyncClient(headers=_authorization(), timeout=60))
+    transport = streamable_http_client(f"{os.environ['BENCH_CONSOLE']}/mcp", http_client=http)
+    client = await exits.enter_async_context(Client(transport))
+
+    async def by_mcp(workload: Workload) -> str:
+        meta = {"toolq/idempotency-key": secrets.token_hex(8)}  # or identical calls would be joined
+        return answer_in((await client.call_tool(*job(workload), meta=meta)).content[0].text)
+
+    return by_mcp
+
+
+async def until_archived(workload: Workload) -> None:
+    while any((await app.status()).runs.values()):
+        await asyncio.sleep(0.1)
 
 
 INTERFACES = {
@@ -137,5 +131,17 @@ INTERFACES = {
     "blocking": by_threads,
 }
 
-if __name__ == "__main__":
-    uvloop.run(drive(INTERFACES.get(WORKLOAD.variant, by_result)))
+
+async def main() -> None:
+    if successors:
+        await drive(follow_up, prepare=hold_conversations)
+    if WORKLOAD.variant == "MCP client":
+        async with contextlib.AsyncExitStack() as exits:
+            await drive(await connect_by_mcp(exits))
+    if WORKLOAD.variant in frameworks.ADAPTERS:
+        await drive(frameworks.ADAPTERS[WORKLOAD.variant]())
+    finish = until_archived if WORKLOAD.store == "archived" else nothing
+    await drive(INTERFACES.get(WORKLOAD.variant, by_result), finish=finish)
+
+
+uvloop.run(main())
