@@ -6,7 +6,6 @@ import hashlib
 import secrets
 import weakref
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import sqlalchemy as sql
@@ -16,6 +15,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from toolq.core.redaction import redact
 from toolq.errors import ConfigurationError, ToolqError, Unavailable
 from toolq.store.archive import tables
+from toolq.store.archive.threads import Threads
 from toolq.store.refusals import ArchiveUnavailable
 
 P = ParamSpec("P")
@@ -136,7 +136,7 @@ class Database:
         )
         if is_sqlite:
             sql.event.listen(self._engine, "connect", _prepare_sqlite)
-        self._threads = ThreadPoolExecutor(_THREADS, "toolq-archive")
+        self._threads = Threads(_THREADS)
         self._expected: str | None = None
         self._is_verified = False
         self.close = weakref.finalize(self, self._engine.dispose)
@@ -153,7 +153,7 @@ class Database:
         return await self._run(lambda session: work(session, *args, **kwargs), is_write=True)
 
     async def _run(self, work: Callable[[Session], T], *, is_write: bool) -> T:
-        done = asyncio.get_running_loop().run_in_executor(self._threads, self._transact, work, is_write)
+        done = asyncio.wrap_future(self._threads.submit(lambda: self._transact(work, is_write)))
         try:
             return await asyncio.wait_for(done, _WRITE_SECONDS if is_write else _READ_SECONDS)
         except TimeoutError:

@@ -1,6 +1,8 @@
 """Real workers and a real PostgreSQL, all killed; and what the console shows and does meanwhile."""
 
 import asyncio
+import subprocess
+import sys
 from pathlib import Path
 
 import httpx
@@ -121,3 +123,17 @@ async def test_a_bad_address_is_refused_without_being_shown(redis_server, url):
         open_archive(app._client.store())
     assert "hunter2" not in f"{raised.value} {app.settings!r}"
     await app.close()
+
+
+STUCK = """
+import asyncio, sys, threading
+from toolq.store.archive import database
+
+database._READ_SECONDS = 0.2
+asyncio.run(database.Database("app", sys.argv[1]).read(lambda session: threading.Event().wait()))
+"""
+
+
+def test_a_process_exits_though_a_query_never_returns(url):
+    ended = subprocess.run([sys.executable, "-c", STUCK, url], capture_output=True, text=True, timeout=60)
+    assert "(no answer)" in ended.stderr
