@@ -1,4 +1,7 @@
-"""What operators size by: an idle process's memory, and how many model streams one orchestrator carries."""
+"""What operators size by: an idle process's memory, and how many model streams one orchestrator carries.
+
+Each stream takes a slot, so the orchestrator's `--concurrency` is raised until only its CPU is the limit.
+"""
 
 import asyncio
 import resource
@@ -94,6 +97,6 @@ async def _measure(rig: Rig) -> None:
 def main() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(2 * max(STREAMS), hard)), hard))
-    with Rig([Workload(variant="HTTP API")]) as rig:
+    with Rig([Workload(variant="HTTP API", orchestrator_slots=max(STREAMS))]) as rig:
         start_toolq(rig)
         uvloop.run(_measure(rig))

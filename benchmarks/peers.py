@@ -20,7 +20,7 @@ WORKLOADS = {
     "long": Workload(runs=20, at_once=10, turns=50, calls=2, size=4000, poll=0.003),
     "slow": Workload(runs=1000, at_once=1000, turns=1, calls=10, seconds=5, poll=0.2),
     "steps": Workload(runs=600, shape="steps", turns=10, calls=1),
-    "sub-agents": Workload(runs=600, shape="sub-agents", turns=1, calls=3),
+    "sub-agents": Workload(runs=400, shape="sub-agents", turns=1, calls=3),
 }
 # To keep the whole within minutes, a peer runs only where it says something. BENCH_ONLY overrides this.
 _RIVALS = {

@@ -27,7 +27,7 @@ PYTHON = (sys.executable, "-m")
 
 MODEL, REDIS, POSTGRES = "model", "Redis", "PostgreSQL"
 _HASH_TAG = "bench"
-# Whatever these say in the shell, a contender keeps to its defaults and to loopback.
+# Whatever the shell says in these, a contender keeps to its defaults, to loopback and to cached bytecode.
 _FOREIGN = ("TOOLQ_", "RESTATE_", "LANGSMITH_", "LANGCHAIN_", "OTEL_", "PYTHONDONTWRITEBYTECODE")
 
 

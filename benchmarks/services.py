@@ -27,7 +27,8 @@ def start_toolq(rig: Rig) -> None:
         rig.await_port(port)
     for _ in range(workload.workers):
         rig.start("worker", TOOLQ, "worker", TOOLQ_APP, "--concurrency", str(workload.slots))
-    rig.start("orchestrator", TOOLQ, "orchestrator", TOOLQ_APP)
+    slots = ("--concurrency", str(workload.orchestrator_slots)) if workload.orchestrator_slots else ()
+    rig.start("orchestrator", TOOLQ, "orchestrator", TOOLQ_APP, *slots)
     if workload.variant in ("HTTP API", "MCP client"):
         port = free_port()
         rig.environ["BENCH_CONSOLE"] = f"http://127.0.0.1:{port}"

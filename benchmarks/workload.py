@@ -35,7 +35,8 @@ class Workload:
     tools: int = 1
     stored: int = 0  # finished runs in Redis beforehand
     workers: int = 1
-    slots: int = 10_000
+    slots: int = 10_000  # of a worker
+    orchestrator_slots: int = 0  # or its default
     store: Literal["plain", "encrypted", "archived", "cluster"] = "plain"
 
     @property
