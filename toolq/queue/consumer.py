@@ -1,4 +1,4 @@
-"""A Celery worker on a thread, whose task strategy hands each message to the intake."""
+"""A Celery worker on a thread, whose channels hand each message to the intake."""
 
 import contextlib
 import logging
@@ -23,15 +23,14 @@ from toolq.queue.transport import check_kombu, open_connection
 from toolq.store.base import queue_key
 from toolq.store.link import Link
 
-TASK = "toolq.job"
 _hub_lock = threading.Lock()
 
 
 def check_celery() -> None:
     check_kombu()
     with relying_on("celery", "take jobs"):
-        hooks = ("update_strategies", "on_ready", "on_connection_error_after_connected", "ensure_connected")
-        attrgetter("create_task_handler", *hooks)(StockConsumer)
+        hooks = ("on_ready", "on_connection_error_after_connected", "ensure_connected")
+        attrgetter(*hooks)(StockConsumer)
         attrgetter("asynloop")(loops)
         own = kombu.Connection()  # which is never opened
         if PrivateCelery(lambda: own).connection_for_read() is not own:
@@ -113,19 +112,10 @@ class Consumer:
         with contextlib.suppress(OSError):  # it is ringing already, or the consumer has ended
             self._bell_pull.send(b"!")
 
-    def _strategy(self, message: Any, body: Any, ack: Any, reject: Any, callbacks: Any) -> None:
-        headers = message.headers
-        self._intake.accept(
-            self._sources[message.delivery_info["routing_key"]], headers["id"], headers["shadow"]
-        )
-
     def _consumer_class(self) -> type:
         owner = self
 
         class JobConsumer(StockConsumer):  # type: ignore[misc]
-            def update_strategies(self) -> None:
-                self.strategies[TASK] = owner._strategy
-
             def loop(self, *arguments: Any) -> None:
                 self.hub.add_reader(owner._bell, owner._bell.recv, 4096)
                 watch = self.hub.call_repeatedly(owner._timeout, self.check_pops)
@@ -175,8 +165,7 @@ class Consumer:
 
             def start(self, consumer: Any) -> None:
                 for queues in groups:
-                    channel, handler = consumer.connection.channel(), consumer.create_task_handler()
-                    kombu.Consumer(channel, list(map(_queue, queues)), on_message=handler).consume()
+                    kombu.Consumer(consumer.connection.channel(), list(map(_queue, queues))).consume()
 
         return FurtherChannels
 

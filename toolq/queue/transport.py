@@ -4,9 +4,9 @@ import contextlib
 from operator import attrgetter
 from queue import Empty
 from time import monotonic
-from typing import Any
+from typing import Any, Literal
 
-import orjson
+import msgspec
 import redis
 from kombu import Connection
 from kombu.transport import redis as stock
@@ -27,10 +27,24 @@ _INTERNALS = (  # that the channel overrides or uses
 )
 
 
+class _Headers(msgspec.Struct, gc=False):
+    task: Literal["toolq.job"]
+    id: str
+    shadow: str  # the name of its tool or hook
+
+
+class _Message(msgspec.Struct, gc=False):
+    """All that a job's message says. kombu's and Celery's objects would cost a fifth of an empty call."""
+
+    headers: _Headers
+
+
+_read_message = msgspec.json.Decoder(_Message).decode
+
+
 def check_kombu() -> None:
     with relying_on("kombu", "take jobs"):
         attrgetter(*_INTERNALS)(stock.Channel)
-        attrgetter("_deliver")(stock.Transport)
 
 
 class Channel(stock.Channel):  # type: ignore[misc]
@@ -121,9 +135,11 @@ class Channel(stock.Channel):  # type: ignore[misc]
         self._served_at[queue] = monotonic()
         for message in messages[:room]:
             try:
-                self.connection._deliver(orjson.loads(message), queue)
-            except (ValueError, KeyError, TypeError):
+                job = _read_message(message).headers
+            except ValueError:
                 log.warning("Dropped a message that is not toolq's", queue=queue)
+            else:
+                self._intake.accept(source, job.id, job.shadow)
         self._intake.hand_over()
         if surplus := messages[room:]:  # slots went while the pop was blocked; upkeep covers a failure here
             with contextlib.suppress(redis.ResponseError):  # the server is full, or the slot is moving
