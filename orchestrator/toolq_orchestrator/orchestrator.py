@@ -56,8 +56,10 @@ def _pointers(claim: TurnClaim, entries: list[bytes], first_index: int) -> dict[
     for place, item in zip(places, claim.unread[len(claim.unread) - len(places) :], strict=True):
         kind, length = item.value[:1], len(item.value) - 1
         if length >= _WORTH_A_POINTER and item.state in ("prompt", "succeeded") and kind != b"b":
-            found = entries[-1].find(memoryview(item.value)[1:], offset)
-            if found >= 0:
+            # By its start, since `find` is slow to prepare for a long one.
+            found = entries[-1].find(item.value[1:_WORTH_A_POINTER], offset)
+            offset = max(offset, found + 1)
+            if found >= 0 and entries[-1].startswith(memoryview(item.value)[1:], found):
                 offset = found + length
                 pointers[place] = Pointer(kind, first_index + len(entries) - 1, found, length).encode()
     return pointers

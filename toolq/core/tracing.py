@@ -1,14 +1,19 @@
 """OpenTelemetry spans, under the GenAI conventions. With no tracer provider, nothing is imported or made."""
 
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+_IS_IN_THE_ENVIRONMENT = "OTEL_PYTHON_TRACER_PROVIDER" in os.environ
+
 
 def enabled() -> bool:
     """Whether the app has set a tracer provider. That the API is imported says nothing: FastAPI does it."""
     trace: Any = sys.modules.get("opentelemetry.trace")
+    if getattr(trace, "_TRACER_PROVIDER", True) is None and not _IS_IN_THE_ENVIRONMENT:
+        return False  # asking for the provider would read the environment, for every call
     get_provider = getattr(trace, "get_tracer_provider", None)  # absent while another thread is importing it
     return get_provider is not None and not isinstance(get_provider(), trace.ProxyTracerProvider)
 

@@ -39,7 +39,7 @@ def _run_in_thread(function: Callable[[], T]) -> T:
 
 async def awaited(result: Any) -> Any:
     """To the end. `return erp.http.post(…)`, with no await, must not pass for a request that was made."""
-    while inspect.isawaitable(result):
+    while type(result) not in (str, dict) and inspect.isawaitable(result):  # which is slow to say no
         result = await result
     return result
 
