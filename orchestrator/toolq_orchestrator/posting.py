@@ -1,6 +1,5 @@
 """POSTs with replies that stream. httpx's objects would cost an eighth of a turn."""
 
-import functools
 from collections.abc import AsyncIterable, Awaitable, Callable, Mapping
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ import aiohttp
 import httpx
 
 from toolq.core.http import CONNECT_SECONDS
-from toolq.runtime.http import AiohttpTransport, open_transport
+from toolq.runtime.http import AiohttpTransport, headers_of, open_transport
 
 NO_ANSWER = (aiohttp.ClientError, httpx.HTTPError)
 _KEEPALIVE_SECONDS = 15
@@ -61,9 +60,9 @@ class Poster:
         transport = self._transport(url)
         if not isinstance(transport, AiohttpTransport):  # behind a SOCKS proxy
             return await self._send(httpx.Request("POST", url, headers=headers, content=body))
-        response = await transport.send("POST", str(url), headers, body, self._timeout, auto_decompress=True)
-        close = functools.partial(response.__aexit__, None, None, None)
-        return Response(response.status, response.headers, response.content.iter_any(), close)
+        raw = headers_of(url, [(name.encode(), value.encode()) for name, value in headers])
+        answer = await transport.origin.send("POST", url.raw_path, raw, body, self._timeout, decompress=True)
+        return Response(answer.head.code, answer.head.headers, answer.body.iter_any(), answer.close)
 
     async def fetch(self, request: httpx.Request) -> httpx.Response:
         """Any request whose reply is small."""

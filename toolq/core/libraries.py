@@ -14,6 +14,7 @@ _CELERY = "'celery<=5.7.0' 'kombu<=5.7.0'"
 _KNOWN_TO_WORK = {
     "aiohttp": "'aiohttp<=3.14.5'",
     "celery": _CELERY,
+    "httpx": "'httpx<=0.29.0'",
     "kombu": _CELERY,
     "pydantic": "'pydantic<=2.14.4'",
 }

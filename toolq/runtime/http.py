@@ -1,22 +1,16 @@
 """The HTTP transport that orchestrators and workers share: httpx's interface on aiohttp's speed."""
 
-import asyncio
-import base64
-import contextlib
 import functools
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Iterable
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import aiohttp
 import httpx
-import yarl
-from aiohttp.client_proto import ResponseHandler
-from aiohttp.http import HttpProcessingError
 
-from toolq.core.libraries import relying_on
 from toolq.errors import ConfigurationError
 from toolq.runtime.proxies import proxy_for
+from toolq.runtime.wire import Answer, Header, Origin, basic
 
 _BEFORE_SENDING = (
     aiohttp.ClientConnectorError,
@@ -29,10 +23,8 @@ _IN_HTTPX: list[tuple[Any, type[httpx.TransportError]]] = [
     (aiohttp.ConnectionTimeoutError, httpx.ConnectTimeout),
     (aiohttp.ClientConnectorError, httpx.ConnectError),
     (aiohttp.ServerTimeoutError, httpx.ReadTimeout),
-    (aiohttp.InvalidURL, httpx.UnsupportedProtocol),
     (aiohttp.ClientError, httpx.ReadError),
 ]
-_NOT_TO_ADD = ("User-Agent", "Accept", "Accept-Encoding", "Content-Type")
 
 
 @functools.cache
@@ -40,14 +32,9 @@ def _default_tls() -> ssl.SSLContext:
     return httpx.create_ssl_context()
 
 
-@functools.lru_cache(maxsize=256)
-def _timeout(connect: float | None, read: float | None) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(connect=connect, sock_read=read)
-
-
 def _in_httpx(error: aiohttp.ClientError) -> httpx.TransportError:
     if isinstance(error, aiohttp.ClientResponseError) and not isinstance(error, _BEFORE_SENDING):
-        return httpx.RemoteProtocolError("The answer is not HTTP.")  # aiohttp's words quote the URL
+        return httpx.RemoteProtocolError("The proxy's answer is not HTTP.")  # aiohttp's words quote the URL
     return next(theirs for ours, theirs in _IN_HTTPX if isinstance(error, ours))(str(error))
 
 
@@ -57,6 +44,19 @@ def _charset(content_type: str) -> str | None:
 
 
 class _Response(httpx.Response):
+    whole: bytes | None = None  # its body, if that has come and needs no decoding
+
+    async def aread(self) -> bytes:
+        """httpx would pass even that through four generators."""
+        if self.whole is not None and not self.is_closed:
+            self._content, self._num_bytes_downloaded, self.is_stream_consumed = (
+                self.whole,
+                len(self.whole),
+                True,
+            )
+            await self.aclose()
+        return await super().aread()
+
     @property
     def charset_encoding(self) -> str | None:
         """httpx would have the email package parse the header, for each response."""
@@ -64,84 +64,72 @@ class _Response(httpx.Response):
 
 
 class _Arriving(httpx.AsyncByteStream):
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
-        self._response = response
+    def __init__(self, answer: Answer) -> None:
+        self._answer = answer
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         try:
-            while chunk := await self._response.content.read(2**14):  # small, since it may be compressed
+            while chunk := await self._answer.body.read(2**14):  # small, since it may be compressed
                 yield chunk
         except aiohttp.ClientError as error:
             raise _in_httpx(error) from error
 
     async def aclose(self) -> None:
-        self._response.release()
+        await self._answer.close()
 
 
 class AiohttpTransport(httpx.AsyncBaseTransport):
     """Takes requests that have been read. A small body that came with its headers is a `ByteStream`."""
 
-    def __init__(self, url: httpx.URL, session: aiohttp.ClientSession, proxy: httpx.Proxy | None) -> None:
-        self.session = session
-        self._by_proxy: dict[str, Any] = {"proxy": str(proxy.url)} if proxy else {}
-        self._login: list[tuple[str, str]] = []
-        if proxy and proxy.raw_auth:
-            login = [("Proxy-Authorization", f"Basic {base64.b64encode(b':'.join(proxy.raw_auth)).decode()}")]
-            if url.scheme == "https":  # it goes with the tunnel, and must not go through it
-                self._by_proxy["proxy_headers"] = login
-            else:
-                self._login = login
+    def __init__(self, origin: Origin) -> None:
+        self.origin = origin
 
-    def send(
-        self,
-        method: str,
-        url: str,
-        headers: Iterable[tuple[str, str]],
-        body: bytes,
-        timeout: dict[str, float | None],
-        **options: Any,
-    ) -> Awaitable[aiohttp.ClientResponse]:
-        return self.session.request(
-            method,
-            yarl.URL(url, encoded=True),
-            headers=[*headers, *self._login],
-            data=body or None,
-            allow_redirects=False,
-            timeout=_timeout(timeout.get("connect"), timeout.get("read")),
-            **self._by_proxy,
-            **options,
-        )
-
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+    async def handle_async_request(
+        self, request: httpx.Request, on_departure: Callable[[], None] | None = None
+    ) -> httpx.Response:
         extensions = request.extensions
         try:
-            response = await self.send(
+            answer = await self.origin.send(
                 request.method,
-                str(request.url),
-                request.headers.items(),  # merged, since aiohttp keeps only one of two spellings of a name
+                request.url.raw_path,
+                headers_of(request.url, request.headers.raw),
                 request.content,
                 extensions.get("timeout", {}),
-                server_hostname=extensions.get("sni_hostname"),
+                tls_name=extensions.get("sni_hostname"),
+                on_departure=on_departure,
             )
-            content = response.content
-            size = getattr(content, "total_bytes", 0)  # in an older aiohttp, a 204 has none
-            is_here = content.is_eof() and size <= 2**16 and not content.exception()
-            stream = httpx.ByteStream(content.read_nowait()) if is_here else _Arriving(response)
+            head, body = answer.head, answer.body
+            size = getattr(body, "total_bytes", 0)  # in an older aiohttp, a 204 has none
+            whole = body.read_nowait() if body.is_eof() and size <= 2**16 and not body.exception() else None
         except aiohttp.ClientError as error:
             raise _in_httpx(error) from error
-        reason = {"reason_phrase": response.reason.encode(errors="replace")} if response.reason else None
-        return _Response(
-            response.status, headers=response.raw_headers, stream=stream, request=request, extensions=reason
+        response = _Response(
+            head.code,
+            headers=head.raw_headers,
+            stream=_Arriving(answer) if whole is None else httpx.ByteStream(whole),
+            request=request,
+            extensions={"reason_phrase": head.reason.encode(errors="replace")} if head.reason else None,
         )
+        response.whole = None if "content-encoding" in head.headers else whole
+        return response
 
     async def aclose(self) -> None:
-        await self.session.close()
+        await self.origin.close()
+
+
+def headers_of(url: httpx.URL, headers: list[Header]) -> list[Header]:
+    """With the login in the URL, unless they have another."""
+    if not url.userinfo or any(name.lower() == b"authorization" for name, _ in headers):
+        return headers
+    return [*headers, (b"Authorization", basic((url.username.encode(), url.password.encode())))]
 
 
 def open_transport(
     url: httpx.URL, *, keepalive: float, tls: ssl.SSLContext | None = None
 ) -> httpx.AsyncBaseTransport:
     """A connection pool for one origin, through the proxy that the environment names for it, if any."""
+    if url.scheme not in ("http", "https") or not url.host:
+        raise httpx.UnsupportedProtocol("A URL must start with http:// or https://, and have a host.")
     context, proxy = tls or _default_tls(), proxy_for(url)
     if proxy and proxy.url.scheme.startswith("socks"):  # which aiohttp does not speak
         limits = httpx.Limits(max_connections=None, keepalive_expiry=keepalive)
@@ -149,64 +137,7 @@ def open_transport(
             return httpx.AsyncHTTPTransport(verify=context, proxy=proxy, limits=limits)
         except ImportError:
             raise ConfigurationError("A SOCKS proxy needs `pip install 'httpx[socks]'`.") from None
-    return AiohttpTransport(url, _open_session(keepalive, context), proxy)
-
-
-class _Protocol(ResponseHandler):
-    def set_exception(self, exc: Any, *cause: Any, **options: Any) -> None:
-        """At a chunk that it cannot parse, aiohttp stops its timeout and never wakes the body's reader."""
-        super().set_exception(exc, *cause, **options)
-        body = getattr(self, "_payload", None)
-        if isinstance(exc, HttpProcessingError) and body and not body.is_eof():
-            body.set_exception(aiohttp.ClientPayloadError("The rest of the answer is not HTTP."))
-
-
-def _open_session(keepalive: float, tls: ssl.SSLContext | bool = True) -> aiohttp.ClientSession:
-    # Slots bound the requests in flight. A bound here would show as a ConnectTimeout.
-    connector: Any = aiohttp.TCPConnector(limit=0, keepalive_timeout=keepalive, ssl=tls)
-    connector._factory = functools.partial(_Protocol, loop=asyncio.get_running_loop())
-    session = aiohttp.ClientSession(
-        connector=connector,
-        cookie_jar=aiohttp.DummyCookieJar(),
-        skip_auto_headers=_NOT_TO_ADD,
-        auto_decompress=False,
-    )
-    session._retry_connection = False  # or aiohttp silently sends a PUT or DELETE again after a drop
-    return session
-
-
-async def check_aiohttp() -> None:
-    """Sends two PUTs to a server of its own, which answers the first and hangs up on the second.
-
-    Then a GET, whose body never comes, shows whether `_Protocol` is in use and can reach that body.
-    """
-    heard = 0
-
-    async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        nonlocal heard
-        with contextlib.closing(writer), contextlib.suppress(EOFError, OSError):
-            while head := await reader.readuntil(b"\r\n\r\n"):
-                if head.startswith(b"GET"):
-                    writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\n")
-                elif (heard := heard + 1) == 1:
-                    writer.write(b"HTTP/1.1 204 No Content\r\n\r\n")
-                else:
-                    return
-
-    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
-        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-        with relying_on("aiohttp", "keep a write from being sent twice"):
-            async with _open_session(keepalive=60) as session:
-                for _ in range(2):
-                    with contextlib.suppress(aiohttp.ClientError):
-                        (await session.put(url)).release()
-            if heard > 2:
-                raise RuntimeError("it sent a PUT again after a dropped connection")
-        with relying_on("aiohttp", "notice an answer that breaks off"):
-            async with _open_session(keepalive=60) as session, session.get(url) as response:
-                protocol = response.connection and response.connection.protocol
-                if not isinstance(protocol, _Protocol) or protocol._payload is not response.content:
-                    raise RuntimeError("its connections are made another way")
+    return AiohttpTransport(Origin(url, keepalive, context, proxy))
 
 
 def was_never_sent(error: BaseException) -> bool:

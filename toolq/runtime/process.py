@@ -22,10 +22,10 @@ from toolq.queue.consumer import Consumer, check_celery
 from toolq.queue.intake import Intake, Slots, Source
 from toolq.runtime.archiving import archiving
 from toolq.runtime.heartbeat import Heartbeat
-from toolq.runtime.http import check_aiohttp
 from toolq.runtime.job import Job, Stopped
 from toolq.runtime.probes import serve_probes
 from toolq.runtime.threads import wait_on
+from toolq.runtime.wire import check_aiohttp
 from toolq.settings import Settings
 from toolq.store.jobs import JobStore
 from toolq.store.keyring import warn_of_unfinished
@@ -85,7 +85,7 @@ class Process:
         self._exit_when_stuck = exit_when_stuck
         self.overdue: dict[str, asyncio.Task[None]] = {}  # by token: attempts that run on, and hold no slot
         self._jobs: dict[str, Job] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[str, asyncio.Task[None]] = {}
         self._numbers = itertools.count()
         self._version, self._key_ids = version("toolq"), tuple(settings.keys_by_id)
         self._exits = contextlib.AsyncExitStack()
@@ -239,15 +239,14 @@ class Process:
             except Exception as error:  # its lease lapses, and upkeep takes it from there
                 log.error("A job failed inside toolq", job=job.id, traceback=redacted_traceback(error))
             finally:
-                del self._jobs[job.token]
-                self._tasks.discard(asyncio.current_task())
+                del self._jobs[job.token], self._tasks[job.token]
                 self._intake.free(source)
 
         def start(source: Source, job_id: str, name: str) -> None:
             job = Job(job_id, name, f"{self._nonce}{next(self._numbers):x}")
             job.lend_slot = functools.partial(self._intake.lend, source)
             self._jobs[job.token] = job
-            self._tasks.add(asyncio.Task(run(source, job), loop=self._intake.loop))
+            self._tasks[job.token] = asyncio.Task(run(source, job), loop=self._intake.loop)
 
         return start
 
@@ -263,10 +262,10 @@ class Process:
             job.stop(Stopped.SHUTDOWN)
         await asyncio.to_thread(self._consumer.stop)
         while self._tasks:
-            await asyncio.wait(self._tasks, timeout=self.settings.lease_seconds)
+            await asyncio.wait(self._tasks.values(), timeout=self.settings.lease_seconds)
             # If Redis is away, a lapsed lease does as well as a hand-back: only writes and claims wait.
             if all(job.is_leased and job.is_repeatable for job in self._jobs.values()):
-                for task in self._tasks:
+                for task in self._tasks.values():
                     task.cancel()
 
     async def _sign_off(self) -> None:

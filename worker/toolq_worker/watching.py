@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -31,32 +31,35 @@ def was_sent_elsewhere(error: BaseException, effects: Effects) -> bool:
     return request is not None and request.extensions.get(_SENDER, effects) is not effects
 
 
-@contextlib.contextmanager
-def _noting(request: httpx.Request) -> Iterator[Callable[[httpx.Response], httpx.Response]]:
-    """Yields a function to pass the response through."""
-    effects = request.extensions[_SENDER] = current_effects.get()
-    if effects is None:
-        yield lambda response: response
-        return
+class _Noting:
+    """Wraps one request. Pass its response through `answered`."""
 
-    if effects.only_takes_steps and not is_safe(request):
-        raise DirectCall(f"Its function made a {request.method} request, {REPEATED_IN_STEPS}")
+    __slots__ = ("_effects", "_is_write", "_request")
 
-    def answered(response: httpx.Response) -> httpx.Response:
-        effects.fault = response if response.is_server_error else None
-        if had_no_effect(response):
-            did_nothing()
+    def __init__(self, request: httpx.Request) -> None:
+        self._effects = request.extensions[_SENDER] = current_effects.get()
+        self._request, self._is_write = request, not is_safe(request)
+
+    def __enter__(self) -> Callable[[httpx.Response], httpx.Response]:
+        if self._effects and self._is_write:
+            if self._effects.only_takes_steps:
+                raise DirectCall(f"Its function made a {self._request.method} request, {REPEATED_IN_STEPS}")
+            self._effects.unfinished.add(self)
+        return self._answered
+
+    def _answered(self, response: httpx.Response) -> httpx.Response:
+        if self._effects:
+            self._effects.fault = response if response.is_server_error else None
+            self._is_write = self._is_write and not had_no_effect(response)
         return response
 
-    with effects.writing() as did_nothing:
-        if is_safe(request):
-            did_nothing()
-        try:
-            yield answered
-        except Exception as error:
-            if had_no_effect(error) and request_of(error) in (request, None):  # and not a redirect's
-                did_nothing()
-            raise
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._effects:
+            # An error of another request is a redirect's.
+            is_own = isinstance(error, Exception) and request_of(error) in (self._request, None)
+            if self._is_write and not (is_own and had_no_effect(error)):
+                self._effects.has_written = True
+            self._effects.unfinished.discard(self)
 
 
 def _watch_httpx() -> None:
@@ -64,14 +67,14 @@ def _watch_httpx() -> None:
 
     @functools.wraps(send)
     def watched(client: httpx.Client, request: httpx.Request, **options: Any) -> httpx.Response:
-        with _noting(request) as answered:
+        with _Noting(request) as answered:
             return answered(send(client, request, **options))
 
     @functools.wraps(send_async)
     async def watched_async(
         client: httpx.AsyncClient, request: httpx.Request, **options: Any
     ) -> httpx.Response:
-        with _noting(request) as answered:
+        with _Noting(request) as answered:
             return answered(await send_async(client, request, **options))
 
     httpx.Client.send, httpx.AsyncClient.send = watched, watched_async  # type: ignore[method-assign,assignment]

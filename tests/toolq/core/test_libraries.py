@@ -6,6 +6,7 @@ from asyncio import get_running_loop
 from importlib.metadata import version
 
 import aiohttp
+import httpx
 import pytest
 from aiohttp.client_proto import ResponseHandler
 from celery import Celery, _state
@@ -22,6 +23,16 @@ def ignoring(name, kind, value=True):
     return lambda patch: patch.setattr(kind, name, property(lambda _: value, lambda *_: None), raising=False)
 
 
+def with_a_list(kind):
+    original = kind.__init__
+
+    def init(self, **options):
+        original(self, **options)
+        self._requests = []
+
+    return init
+
+
 def advice(library):
     return rf"with {library} {re.escape(version(library))} .*pip install .*'{library}<=\d"
 
@@ -29,11 +40,12 @@ def advice(library):
 @pytest.mark.parametrize(
     ("library", "change"),
     [
-        ("aiohttp", ignoring("_retry_connection", aiohttp.ClientSession)),
         ("aiohttp", ignoring("_factory", aiohttp.TCPConnector, lambda: ResponseHandler(get_running_loop()))),
         ("aiohttp", ignoring("_payload", ResponseHandler, None)),
+        ("aiohttp", lambda patch: patch.delattr(ResponseHandler, "set_response_params")),
+        ("httpx", lambda patch: patch.setattr(httpx.AsyncClient, "__init__", with_a_list(httpx.AsyncClient))),
         ("kombu", lambda patch: patch.delattr(Channel, "_brpop_start")),
-        ("celery", lambda patch: patch.delattr(Consumer, "update_strategies")),
+        ("celery", lambda patch: patch.delattr(Consumer, "ensure_connected")),
         ("celery", lambda patch: patch.setattr(Celery, "connection_for_read", lambda _: Connection())),
         ("celery", lambda patch: patch.delattr(_state, "_tls")),
     ],

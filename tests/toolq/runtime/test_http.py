@@ -11,6 +11,7 @@ from tests.support.backoffice import Backoffice, outcome, reply
 from toolq import RunFailed
 from toolq.runtime.http import open_transport
 from toolq.runtime.proxies import proxy_for
+from toolq_orchestrator.posting import Poster
 from toolq_sandbox.model import call
 
 
@@ -114,10 +115,11 @@ async def test_a_write_that_no_proxy_took_is_not_unknown(
     assert cause in f"{record.result} {logs}" and "hunter22" not in str(logs)
 
 
-async def test_a_header_that_is_given_in_two_spellings_keeps_both_values(office, set_variables):
-    async with httpx.AsyncClient(transport=open_transport(httpx.URL(office.url), keepalive=1)) as client:
-        await client.get(office.url, headers=[("X-Tag", "a"), ("x-tag", "b")])
-    assert office.seen[0].headers["x-tag"] == "a, b"
+async def test_a_login_in_a_models_url_is_sent(office, set_variables):
+    poster, url = Poster(silence=20), httpx.URL(office.url).copy_with(username="me", password="p@ss")
+    await (await poster.post(url, [], b"{}")).close()
+    await poster.close()
+    assert office.seen[0].headers["authorization"] == "Basic bWU6cEBzcw=="
 
 
 async def test_an_answer_that_stops_being_http_halfway_is_an_error_and_no_endless_wait(set_variables):

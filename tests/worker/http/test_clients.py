@@ -88,7 +88,7 @@ async def test_a_tool_can_ask_for_no_redirect(office, declare, serve):
     st.sampled_from(
         ["http://erp.test", "https://erp.test:8443/v1", "http://erp.test/a//", "http://erp.test/?a=1"]
     ),
-    st.lists(st.sampled_from([*"/?#@:\\ é%&=a\n", "..", "%2F", "other.test"]), max_size=6).map("".join),
+    st.lists(st.sampled_from([*"/?#@:\\ é%&=a\n.~,+-_", "..", "%2F", "other.test"]), max_size=6).map("".join),
 )
 def test_a_path_is_joined_to_the_base_url_as_httpx_joins_it(base_url, path):
     def url_from(kind):
@@ -140,3 +140,26 @@ async def test_a_cookie_comes_back_within_its_call_and_in_no_other(app, office, 
         await outcome(agent, call("visit"))
 
     assert [each.headers.get("cookie") for each in office.seen] == [None, "id=7"] * 2
+
+
+async def test_what_a_call_changes_on_its_client_stays_in_that_call(app, office, serve):
+    erp, hooked, timeouts = app.service("erp", base_url=office.url), [], []
+
+    async def hook(request):
+        hooked.append(request.url.path)
+
+    @app.tool
+    async def visit():
+        """Visit."""
+        await erp.http.get("/first")
+        timeouts.append(erp.http.timeout.read)
+        erp.http.headers["x-tenant"], erp.http.timeout.read, erp.http.params = "acme", 7, {"tenant": "acme"}
+        erp.http.event_hooks["request"].append(hook)
+        await erp.http.get("/second")
+
+    agent = serve()
+    for _ in range(2):
+        await outcome(agent, call("visit"))
+
+    assert [each.headers.get("x-tenant") for each in office.seen] == [None, "acme"] * 2
+    assert (hooked, timeouts[1]) == (["/second"] * 2, timeouts[0])

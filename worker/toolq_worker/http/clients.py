@@ -2,18 +2,19 @@
 
 import asyncio
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, MutableMapping
+from typing import Any, Self
 
 import httpx
 from pydantic_core import to_jsonable_python
 
+from toolq.core.libraries import relying_on
 from toolq.core.redaction import hide
 from toolq.runtime.threads import wait_on
 from toolq_worker.errors import RequestFailed, note_unsent
 
 _MOST_REDIRECTS = 5
-_PLAIN_PATH = re.compile(r"/(?!/)[^#]*")
+_PLAIN_REFERENCE = re.compile(r"(/(?!/)[\w./~,:@+=-]*)(?:\?([\w./~,:@+=&-]+))?", re.ASCII)
 _SPENT = httpx.ByteStream(b"")
 _KEEP_THE_METHOD = (httpx.codes.TEMPORARY_REDIRECT, httpx.codes.PERMANENT_REDIRECT)
 
@@ -54,23 +55,43 @@ class _Cookies(httpx.Cookies):
             super().extract_cookies(response)
 
 
+def _joined(base: httpx.URL, reference: str) -> httpx.URL | None:
+    """As httpx joins them, for a reference that needs no escaping. httpx would parse three times."""
+    parts, found = base._uri_reference, _PLAIN_REFERENCE.fullmatch(reference)
+    if not found or "/." in reference or parts.query is not None or parts.fragment is not None:
+        return None
+    url = object.__new__(httpx.URL)
+    url._uri_reference = type(parts)(*parts[:4], parts.path.removesuffix("/") + found[1], found[2], None)
+    return url
+
+
 class _ServiceClient:
     """What both clients add to httpx's."""
 
     base_url: httpx.URL
-    _cookies: httpx.Cookies
+    headers: httpx.Headers
+    timeout: httpx.Timeout
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self._cookies = _Cookies(self._cookies.jar)
+    def copy_for(self, base_url: httpx.URL, transport: Any) -> Self:
+        """A client that shares nothing changeable with this one. httpx is slow to make one."""
+        client = object.__new__(type(self))
+        vars(client).update(
+            vars(self),
+            _base_url=base_url,
+            _transport=transport,
+            _headers=self.headers.copy(),
+            _cookies=_Cookies(),
+            _timeout=httpx.Timeout(self.timeout),
+            _event_hooks={"request": [], "response": []},
+            _mounts={},
+        )
+        return client
 
     def build_request(self, method: str, url: Any, *, json: Any = None, **options: Any) -> httpx.Request:
         """`json=` takes whatever a tool's arguments may hold: Decimals (as strings), dates and models."""
-        base = str(self.base_url)
-        if type(url) is str and _PLAIN_PATH.fullmatch(url) and "?" not in base and "#" not in base:
-            url = base.removesuffix("/") + url  # as httpx would join them, but it would parse twice
+        url = (type(url) is str and _joined(self.base_url, url)) or url
         try:
-            options["json"] = to_jsonable_python(json)
+            options["json"] = json if json is None else to_jsonable_python(json)
             built: httpx.Request = super().build_request(method, url, **options)  # type: ignore[misc]
         except Exception as error:
             note_unsent(error, "encoding its URL, headers or body")
@@ -108,6 +129,22 @@ class BlockingClient(_ServiceClient, httpx.Client):
             history, response = [*response.history, response], super().send(redirected, **options)
             response.history[:0] = history
         return response
+
+
+Client = AsyncClient | BlockingClient
+
+
+def check_httpx() -> None:
+    with relying_on("httpx", "give each call a client of its own"):
+        client = AsyncClient(transport=httpx.AsyncBaseTransport(), trust_env=False)
+        copy = client.copy_for(httpx.URL("http://a/b/"), None)
+        shared = [name for name, part in vars(client).items() if vars(copy)[name] is part]
+        if vars(copy).keys() != vars(client).keys() or any(
+            isinstance(vars(client)[name], MutableMapping | list | set) for name in shared
+        ):
+            raise RuntimeError("its clients keep their state another way")
+        if _joined(copy.base_url, "/c?d") != "http://a/b/c?d":
+            raise RuntimeError("its URLs have other parts")
 
 
 class Bridge(httpx.BaseTransport):

@@ -18,7 +18,7 @@ from toolq.runtime.permits import Permit
 from toolq.store.jobs import JobStore
 from toolq_worker.errors import RequestFailed
 from toolq_worker.http.bodies import declared_encoding, read_bounded
-from toolq_worker.http.clients import AsyncClient, BlockingClient, Bridge
+from toolq_worker.http.clients import AsyncClient, BlockingClient, Bridge, Client, check_httpx
 from toolq_worker.http.pacing import Arrivals, Pacer, Waits
 from toolq_worker.http.pools import Pools
 from toolq_worker.http.transport import ServiceTransport, Trail
@@ -30,15 +30,31 @@ _ENCODINGS = "gzip, deflate"
 
 @functools.lru_cache(maxsize=1024)
 def _parse_base_url(text: str) -> httpx.URL:
-    """With the closing slash that a client would otherwise parse it again to add."""
+    """With the closing slash that a client's has."""
     url = httpx.URL(text)
     return url if url.raw_path.endswith(b"/") else url.copy_with(raw_path=url.raw_path + b"/")
+
+
+def _blank_client(kind: type[Client], service: Service) -> Client:
+    """It is only ever copied."""
+    headers = httpx.Headers(service.headers)
+    headers.setdefault("accept-encoding", _ENCODINGS)
+    options: dict[str, Any] = {
+        "headers": headers,
+        "timeout": httpx.Timeout(service.timeout, connect=CONNECT_SECONDS),
+        "trust_env": False,
+        "default_encoding": declared_encoding,
+        "transport": httpx.BaseTransport(),
+    }
+    return kind(**options)
 
 
 class Connections:
     """What a process's attempts share."""
 
     def __init__(self, store: JobStore, threads: Threads) -> None:
+        check_httpx()
+        self.blank_client = functools.cache(_blank_client)
         self.store, self.threads, self.loop = store, threads, asyncio.get_running_loop()
         self.pools, self.tokens = Pools(), Tokens()
         self.arrivals: defaultdict[Service, Arrivals] = defaultdict(Arrivals)
@@ -65,7 +81,7 @@ class Exchanges:
         self._connections, self._call, self._admitted = connections, call, admitted
         self._trail, self.waits = trail, waits
         self._transports: dict[Service, ServiceTransport] = {}
-        self._clients: dict[tuple[Service, bool], httpx.Client | httpx.AsyncClient] = {}
+        self._clients: dict[tuple[Service, bool], Client] = {}
         self._lock = threading.Lock()  # a tool may fan out over threads
 
     @property
@@ -78,7 +94,7 @@ class Exchanges:
         seen = self._transports.items()
         return {service.limit.name: each.health == "up" for service, each in seen if each.health}
 
-    def client(self, service: Service) -> httpx.Client | httpx.AsyncClient:
+    def client(self, service: Service) -> Client:
         """The kind that suits the calling thread."""
         try:
             is_on_loop = asyncio.get_running_loop() is self._connections.loop
@@ -90,21 +106,14 @@ class Exchanges:
                 client = self._clients[service, is_on_loop] = self._make_client(service, is_on_loop)
             return client
 
-    def _make_client(self, service: Service, is_on_loop: bool) -> httpx.Client | httpx.AsyncClient:
+    def _make_client(self, service: Service, is_on_loop: bool) -> Client:
         if service not in self._transports:
             self._transports[service] = self._make_transport(service)
-        transport, headers = self._transports[service], httpx.Headers(service.headers)
-        headers.setdefault("accept-encoding", _ENCODINGS)
-        options: dict[str, Any] = {
-            "base_url": transport.base_url,
-            "headers": headers,
-            "timeout": httpx.Timeout(service.timeout, connect=CONNECT_SECONDS),
-            "trust_env": False,
-            "default_encoding": declared_encoding,
-        }
-        if is_on_loop:
-            return AsyncClient(transport=transport, **options)
-        return BlockingClient(transport=Bridge(transport, self._connections.loop), **options)
+        transport = self._transports[service]
+        blank = self._connections.blank_client(AsyncClient if is_on_loop else BlockingClient, service)
+        return blank.copy_for(
+            transport.base_url, transport if is_on_loop else Bridge(transport, self._connections.loop)
+        )
 
     def _base_url(self, service: Service) -> httpx.URL:
         try:

@@ -2,9 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
-from contextvars import ContextVar
 
-import aiohttp
 import httpx
 
 from toolq import ConfigurationError, Service
@@ -14,13 +12,6 @@ from toolq_worker.errors import RequestFailed
 
 # Below any common server's, since a write sent on a connection that is being closed ends unknown.
 _KEEPALIVE_SECONDS = 1.5
-
-_on_departure: ContextVar[Callable[[], None] | None] = ContextVar("toolq_on_departure")
-
-
-async def _announce_departure(*_: object) -> None:
-    if announce := _on_departure.get(None):
-        announce()
 
 
 class Pools:
@@ -37,11 +28,6 @@ class Pools:
             except ConfigurationError as error:
                 log.error("No proxy", service=service.name, cause=str(error))
                 raise RequestFailed("its worker's proxy settings are wrong") from None
-            if service.limit.has_rate and isinstance(transport, AiohttpTransport):
-                tracing = aiohttp.TraceConfig()
-                tracing.on_request_headers_sent.append(_announce_departure)
-                tracing.freeze()
-                transport.session.trace_configs.append(tracing)
             self._transports[key] = transport
         return self._transports[key]
 
@@ -49,10 +35,12 @@ class Pools:
         self, service: Service, request: httpx.Request, on_departure: Callable[[], None] | None = None
     ) -> httpx.Response:
         """For a service with a rate, `on_departure` is called once the request has a connection."""
-        _on_departure.set(on_departure)
         # These come before anything is sent. They may quote a credential, so neither is kept as a cause.
         with contextlib.suppress(httpx.LocalProtocolError, httpx.UnsupportedProtocol):
-            response = await self._transport(service, request.url).handle_async_request(request)
+            transport = self._transport(service, request.url)
+            if isinstance(transport, AiohttpTransport):
+                return await transport.handle_async_request(request, on_departure)
+            response = await transport.handle_async_request(request)
             response.request = request
             return response
         raise RequestFailed("a request was not sent, since its URL or a header is not valid")
