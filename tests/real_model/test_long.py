@@ -45,8 +45,9 @@ async def test_it_answers_about_a_write_from_before_its_window_was_full(app, con
     await say("Pay invoice INV-7741.")
     for day in range(2):
         await say(readings(day), tools=[])
-    answer = await say("Which invoice did you pay earlier, and what was the receipt number?", tools=[])
-
     assert summaries
-    assert "INV-7741" in answer and "R-58213" in answer
+
+    # One at a time: of two questions, a small model answers the first.
+    assert "INV-7741" in await say("Which invoice did you pay earlier?", tools=[])
+    assert "R-58213" in await say("What was the receipt number of that payment?", tools=[])
     assert paid == ["INV-7741"]
