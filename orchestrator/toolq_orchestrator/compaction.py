@@ -95,9 +95,8 @@ class Compaction:
         if memo.room or memo.compactions or not limit:
             return bool(memo.room)
         counted = self._claim.run.tokens
-        uncounted = self._pending if counted else [*self._transcript.entries, *self._pending]
-        chars = sum(len(prose.text_of(self._agent.provider, entry)) for entry in uncounted)
-        tokens = counted + chars // _CHARS_PER_TOKEN
+        uncounted = prose.passages(self._agent.provider, self._pending) if counted else self._passages
+        tokens = counted + sum(len(passage.text) for passage in uncounted) // _CHARS_PER_TOKEN
         if tokens <= limit or len(self._passages[-2].text) // _CHARS_PER_TOKEN > limit:
             return False
         room = max(min(sum(self._weights), limit * _CHARS_PER_TOKEN), _LEAST_ROOM)

@@ -10,6 +10,8 @@ import orjson
 
 Json: TypeAlias = dict[str, Any]
 
+_quoted = json.JSONEncoder(ensure_ascii=False).encode  # `json.dumps` would build an encoder for each string
+
 
 class Verbatim(dict[str, Any]):
     """Arguments that were read from JSON text. A Decimal in them stays a number, with all its digits."""
@@ -68,12 +70,11 @@ def well_formed(text: str) -> str:
 
 def _write(value: Any, *, keep_nan: bool) -> str:
     if isinstance(value, str):
-        return json.dumps(value, ensure_ascii=False)
+        return _quoted(value)
+    if type(value) is int:
+        return str(Decimal(value))
     if isinstance(value, Mapping):
-        pairs = [
-            f"{json.dumps(str(key), ensure_ascii=False)}:{_write(item, keep_nan=keep_nan)}"
-            for key, item in value.items()
-        ]
+        pairs = [f"{_quoted(str(key))}:{_write(item, keep_nan=keep_nan)}" for key, item in value.items()]
         return f"{{{','.join(pairs)}}}"
     if isinstance(value, list | tuple):
         return f"[{','.join([_write(item, keep_nan=keep_nan) for item in value])}]"
@@ -81,8 +82,6 @@ def _write(value: Any, *, keep_nan: bool) -> str:
         if value.is_finite() if isinstance(value, Decimal) else math.isfinite(value):
             return str(value)
         return json.dumps(float(value)) if keep_nan else "null"
-    if type(value) is int:
-        return str(Decimal(value))
     if hasattr(value, "model_dump"):  # an object of a vendor's SDK, in a history that a user built
         return _write(value.model_dump(mode="json", by_alias=True, exclude_unset=True), keep_nan=keep_nan)
     return orjson.dumps(value).decode()

@@ -4,6 +4,7 @@ Text, files, calls and results carry over, and reasoning does not. What a vendor
 calls and results like any others, so that a web page is never put in the model's mouth.
 """
 
+import copy
 from collections import Counter, deque
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -69,6 +70,13 @@ class Conversion:
             entry = entry if isinstance(first, Prompt) else self.ending() + b"," + entry
             self._needs_a_prompt = False
         return entry
+
+    def fork(self) -> "Conversion":
+        """One that goes on from here, and leaves this one as it is."""
+        twin = copy.copy(self)
+        twin.call_ids, twin._uses, twin._hosted = self.call_ids.copy(), self._uses.copy(), self._hosted.copy()
+        twin._open = self._open and replace(self._open, results=self._open.results.copy())
+        return twin
 
     def follow_a_prompt(self) -> None:
         """Says that a request has a user's message before the first entry."""

@@ -94,7 +94,8 @@ def _anthropic_turn(blocks: list[Json]) -> Iterator[Piece]:
         if kind in _TEXTS:
             words += block.get("text") or ""
             continue
-        yield Speech(words)
+        if words:
+            yield Speech(words)
         words = ""
         is_hosted = kind != "tool_use"
         if kind in _NOT_DEEDS or is_tool_search(block):

@@ -13,6 +13,7 @@ from toolq.providers.failures import SHAPE_ERRORS
 from toolq.providers.wire import plain_text, without
 
 _WORTH_SPLITTING_BYTES, _MOST_SPLITS = 4 * 2**10, 100
+_BLANKS = Speech(""), Prompt([])
 _SHAPING = {
     *("tools", "tool_choice", "parallel_tool_calls", "mcp_servers", "container", "web_search_options"),
     *("context_management", "compaction", "response_format", "output_format", "stop", "stop_sequences"),
@@ -53,11 +54,7 @@ def _pieces(provider: Provider, entry: bytes) -> list[Piece]:
         pieces = read(provider, entry) if entry else []
     except SHAPE_ERRORS:  # a history that was brought in may hold anything
         return [Speech(entry.decode())]
-    return [piece for piece in pieces if piece not in (Speech(""), Prompt([]))]
-
-
-def text_of(provider: Provider, entry: bytes) -> str:
-    return "".join(map(_words, _pieces(provider, entry)))
+    return [piece for piece in pieces if piece not in _BLANKS]
 
 
 def passages(provider: Provider, entries: Sequence[bytes]) -> list[Passage]:

@@ -1,7 +1,6 @@
 """A history that several models wrote, as the one that has it now is sent it."""
 
 import bisect
-import copy
 from collections.abc import Iterable, Sequence
 
 from toolq.core.provider import Provider
@@ -41,5 +40,5 @@ class Handover:
 
     def following(self, entries: Iterable[bytes]) -> list[bytes]:
         """Entries in the target's format that come next, as a request holds them. It can be asked again."""
-        conversion = copy.deepcopy(self._conversion, {id(self._target): self._target})
+        conversion = self._conversion.fork()
         return [*map(conversion.keep, entries), conversion.ending() if self.is_open else b""]

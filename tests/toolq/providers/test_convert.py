@@ -326,3 +326,17 @@ def test_a_history_in_mixed_formats_converts_the_same_however_far_it_has_grown(t
     whole = list(itertools.starmap(Conversion(get_provider(target)).add, history))
     assert deeds(accepted(target, whole)) == done
     assert list(itertools.starmap(Conversion(get_provider(target)).add, history[:32])) == whole[:32]
+
+
+@each_pair
+def test_a_fork_leaves_its_conversion_as_it_was(source, target):
+    source, target, prefix = get_provider(source), get_provider(target), source
+    asked, answered = exchange(prefix, [("a", "pay", "{}")], [("Paid", False)])
+    other = source.results_entry([ToolResult("a", "Declined", True)])
+    conversion = Conversion(target)
+    entries = [conversion.add(entry, source) for entry in (source.user_entry("Hello"), asked)]
+    fork = conversion.fork()
+    for entry in (other, asked):
+        fork.add(entry, source)
+    entries += [conversion.add(entry, source) for entry in (answered, asked)]
+    assert entries == convert([source.user_entry("Hello"), asked, answered, asked], source, target)

@@ -42,7 +42,8 @@ def test_no_cut_parts_a_vendors_own_call_from_its_result_or_a_paused_turn_from_i
 
 
 def test_an_entry_of_an_unknown_shape_is_summarised_as_it_is():
-    assert "odd words" in prose.text_of(ANTHROPIC, said("user", {"type": "image", "note": "odd words"}))
+    [passage] = prose.passages(ANTHROPIC, [said("user", {"type": "image", "note": "odd words"})])
+    assert "odd words" in passage.text
 
 
 def test_a_history_that_is_brought_in_is_split_only_before_its_latest_prompts():
