@@ -18,7 +18,6 @@ from toolq.logs import log
 from toolq.runtime.job import Job
 from toolq.store.jobs import JobStore
 from toolq.store.models import context_of, use_model
-from toolq_orchestrator.decision import Unusable
 from toolq_orchestrator.model import ModelClient, Route
 from toolq_orchestrator.pinned import PinnedAgent
 from toolq_orchestrator.routes import Router
@@ -62,11 +61,13 @@ def _namesakes(names: list[str]) -> list[int]:
 
 
 def _declaration(pinned: Mapping[str, Any], namesakes: int, code: Agent | None) -> Model | None:
-    """A model that had its own address or credentials is never looked for at the vendor's."""
+    """Its name alone stands for a model only if that is all that was declared."""
     named = [model for model in code.models if model.name == pinned["name"]] if code else []
     found = named[namesakes] if namesakes < len(named) and named[namesakes].api == pinned.get("api") else None
     if pinned.get("needs_code"):
         return found if found and found.has_own_access else None
+    if pinned.get("has_additions"):
+        return found
     return found or Model(name=pinned["name"], api=pinned.get("api"))
 
 
@@ -81,7 +82,7 @@ class Chooser:
         self._known: OrderedDict[tuple[str, str], _Candidates] = OrderedDict()
 
     async def choose(self, job: Job, claim: TurnClaim) -> tuple[PinnedAgent, Route]:
-        """Brings `claim.run` up to date. Raises NotNow, ModelError, ConfigurationError or Unusable."""
+        """Brings `claim.run` up to date. Raises NotNow, ModelError or ConfigurationError."""
         run = claim.run
         key = run.agent or "", run.pin.text if run.pin else ""
         known = self._known.get(key) or await self._load(*key)
@@ -103,7 +104,7 @@ class Chooser:
     async def _load(self, name: str, pin_hash: str) -> _Candidates:
         pin = await self._store.pin(pin_hash)
         if pin is None:
-            raise Unusable("configuration", "Its pinned agent is gone from Redis; was it evicted or deleted?")
+            raise ConfigurationError("Its pinned agent is gone from Redis; was it evicted or deleted?")
         fields, code = json.loads(pin), self._app.agents.get(name)  # orjson would round a huge integer
         if fields["needs_code"] and (code is None or (fields["output"] and not code.answer)):
             # In a rolling deploy, another orchestrator has it.
@@ -131,7 +132,7 @@ class Chooser:
             and (only := known.pinned[0].agent.declared).is_usual
             and not _is_one_of_several(only, code)
         ):
-            known.usual = self._router.usual(only).with_headers(known.pinned[0].agent.headers)
+            known.usual = self._router.usual(known.pinned[0].agent)
         self._known[name, pin_hash] = known
         if len(self._known) > _CACHED_AGENTS:
             self._known.popitem(last=False)
@@ -148,7 +149,7 @@ class Chooser:
             model, is_fallback = candidate.agent.declared, candidate is not candidates[0]
             try:
                 route = await self._router.resolve(
-                    model, await self._call(job, claim, candidate), self._client
+                    candidate.agent, await self._call(job, claim, candidate), self._client
                 )
             except (ConfigurationError, ModelError) as error:
                 if not is_fallback and isinstance(error, ConfigurationError):
@@ -156,7 +157,6 @@ class Chooser:
                 log.warning("A model cannot be asked", run=run.id, model=model.name, cause=redact(str(error)))
                 problems.append(error)
                 continue
-            route = route.with_headers(candidate.agent.headers)
             if await self._use(job, claim, _choice(candidate, route, has_several, is_fallback)):
                 return candidate.agent, route
         if len(problems) < len(candidates):

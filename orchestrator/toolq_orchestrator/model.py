@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import httpx
 
@@ -29,12 +30,15 @@ class Route:
     credentials: Credentials | None = None
     account: Sequence[str] = ()  # what tells those credentials from others
 
-    def with_headers(self, added: Mapping[str, str]) -> "Route":
-        if not added:
+    def with_headers(self, added: Mapping[str, str], extra: Mapping[str, Any] | None = None) -> "Route":
+        """Its secrets gain them, and any among the `extra` parameters. It must have no `credentials` yet."""
+        if not (added or extra):
             return self
-        headers = httpx.Headers(self.headers)
+        headers, secrets = httpx.Headers(self.headers), Secrets(self.secrets)
         headers.update(added)
-        secrets = Secrets([*self.secrets, *added.values()])
+        for value in added.values():
+            secrets.add_header(value)
+        secrets.add_credentials_within(extra)
         return replace(self, headers=list(headers.items()), secrets=secrets)
 
 

@@ -196,11 +196,10 @@ class Orchestrator:
             log.error("A run failed", run=run_id, reason="configuration", cause=redact(str(error)))
             await release(Setback.FAIL, redact(str(error)), reason="configuration")
         except Unusable as failure:
-            log.error("A run failed", run=run_id, reason=failure.reason, cause=failure.message)
-            setback = Setback.FAIL if failure.reason == "configuration" else Setback.REFUSED
-            await release(setback, failure.message, reason=failure.reason)
-        except ModelError as error:
             # A vendor's message may quote the prompt, so it goes to the run's record and not to the log.
+            log.error("A run failed", run=run_id, reason=failure.reason)
+            await release(Setback.REFUSED, failure.message, reason=failure.reason)
+        except ModelError as error:
             log.warning(
                 "A model request failed",
                 run=run_id,

@@ -22,6 +22,7 @@ from toolq.declare.tools.tool import is_async
 from toolq_orchestrator.clouds import CLOUDS
 from toolq_orchestrator.clouds.base import Access
 from toolq_orchestrator.model import ModelClient, Route, authenticating
+from toolq_orchestrator.pinned import PinnedAgent
 
 _CACHED_ROUTES = 1024
 _RESOLVE_SECONDS = 60
@@ -67,17 +68,18 @@ class Router:
                 found.append(error)
         return found
 
-    def usual(self, model: Model) -> Route:
+    def usual(self, agent: PinnedAgent) -> Route:
         """For a model that `is_usual`. Raises ConfigurationError if the vendor's key is missing."""
-        return self._locate(model, None)[0]
+        return self._locate(agent.declared, None)[0].with_headers(agent.headers, agent.extra)
 
-    async def resolve(self, model: Model, call: Call, client: ModelClient) -> Route:
+    async def resolve(self, agent: PinnedAgent, call: Call, client: ModelClient) -> Route:
         """For one request. Raises ConfigurationError or ModelError."""
-        with authenticating(model.name):
+        with authenticating(agent.declared.name):
             async with asyncio.timeout(_RESOLVE_SECONDS):
-                return await self._resolve(model, call, client)
+                return await self._resolve(agent, call, client)
 
-    async def _resolve(self, model: Model, call: Call, client: ModelClient) -> Route:
+    async def _resolve(self, agent: PinnedAgent, call: Call, client: ModelClient) -> Route:
+        model = agent.declared
         base_url, auth = (None, None) if self._stand_in else (model.base_url, model.auth)
         if callable(base_url):
             base_url = model.checked_url(await self._threads.invoke(base_url, call))
@@ -90,6 +92,7 @@ class Router:
         route, chain = located
         if model.header_functions and not self._stand_in:
             route = route.with_headers(await self._varying_headers(model, call))
+        route = route.with_headers(agent.headers, agent.extra)
         if (scheme := auth or chain) is None:
             return route
         secrets = Secrets(route.secrets)
@@ -112,9 +115,9 @@ class Router:
         if model.is_at_the_vendor or self._stand_in:
             endpoint = provider.endpoint(self._environ)
             headers.update(endpoint.headers)
-            headers.update(model.fixed_headers)
-            known = [*endpoint.secrets, *model.fixed_headers.values()]
-            return Route(provider, model.name, httpx.URL(endpoint.url), list(headers.items()), known), None
+            url, known = httpx.URL(endpoint.url), list(endpoint.secrets)
+            route = Route(provider, model.name, url, list(headers.items()), known)
+            return route.with_headers(model.fixed_headers), None
         if cloud:
             base_url = own_url or checked_base_url(f"model {model.name!r}", cloud.base_url(model))
             url = httpx.URL(base_url.strip().rstrip("/") + cloud.path(model))
@@ -123,11 +126,8 @@ class Router:
                 own_url.strip().rstrip("/") + provider.path if own_url else provider.url(self._environ)
             )
         access = cloud.access(model, url) if cloud and model.auth is None else Access()
-        own = model.fixed_headers
-        for added in (cloud.headers(model) if cloud else provider.headers, access.headers, own):
-            headers.update(added)
+        headers.update(cloud.headers(model) if cloud else provider.headers)
         secrets = Secrets([str(url), url.netloc.decode(), url.host] if own_url else [])
-        for value in (*access.headers.values(), *own.values()):
-            secrets.add_header(value)
         advice = access.source, "its base_url" if own_url else "address"
-        return Route(provider, model.name, url, list(headers.items()), secrets, advice), access.chain
+        route = Route(provider, model.name, url, list(headers.items()), secrets, advice)
+        return route.with_headers(access.headers).with_headers(model.fixed_headers), access.chain

@@ -10,10 +10,10 @@ from tests.support.models import answer, at, everything_stored
 from tests.support.redis_server import free_port
 from tests.support.stand_ins import Recorder
 from tests.support.waiting import until
-from toolq import App, ConfigurationError, RunFailed
+from toolq import App, ConfigurationError, Price, RunFailed
 from toolq.auth import Basic, Bearer, Header, OAuth2, env
 from toolq_orchestrator import Orchestrator
-from toolq_sandbox.model import HttpError, call
+from toolq_sandbox.model import HttpError, Turn, call
 from toolq_sandbox.stack import Stack
 
 
@@ -188,6 +188,61 @@ async def test_a_header_may_depend_on_the_call_and_the_vendors_key_still_goes(
     sent = [(each.headers["x-team"], each.headers["x-app"]) for each in model.requests]
     assert sent == [(f"recognisable-{tenant}-al", "shop") for tenant in ("acme", "zeta")]
     assert "recognisable" not in everything_stored(redis_server.client, app)
+
+
+@pytest.mark.parametrize(
+    ("of_model", "of_agent"),
+    [
+        ({"auth": Bearer("s3cret-key")}, {"headers": {"x-team": "a"}}),
+        ({"headers": {"x-gateway": "Bearer s3cret-key"}}, {}),
+        ({"headers": {"x-gateway": lambda call: "Bearer s3cret-key"}}, {}),
+        ({}, {"headers": {"x-gateway": "Bearer s3cret-key"}}),
+        ({"auth": Bearer("own-key"), "extra": {"api_key": "s3cret-key"}}, {}),
+        ({}, {"extra": {"mcp_servers": [{"name": "crm", "authorization_token": "s3cret-key"}]}}),
+    ],
+)
+async def test_a_key_that_the_server_echoes_is_not_kept(app, start, redis_server, of_model, of_agent):
+    echo = HttpError(401, body={"error": {"message": "No such key: s3cret-key"}})
+    agent = start(echo, model=app.model("anthropic:m", **of_model), **of_agent)
+
+    with pytest.raises(RunFailed, match=r"No such key: \[redacted\]"):
+        await answer(agent)
+    assert "s3cret-key" not in everything_stored(redis_server.client, app)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        HttpError(400, body={"error": {"message": "The prompt is too long: My diagnosis"}}),
+        Turn("I will not discuss it: My diagnosis", stop="refusal"),
+    ],
+)
+async def test_what_a_model_quotes_of_a_prompt_goes_to_the_record_and_not_to_the_log(start, logs, reply):
+    with pytest.raises(RunFailed, match="My diagnosis"):
+        await answer(start(reply, api="openai-chat"), "My diagnosis")
+    assert "A run failed" in str(logs) and "My diagnosis" not in str(logs)
+
+
+@pytest.mark.parametrize(
+    ("own", "options"),
+    [
+        ({"headers": {"x-tenant": lambda call: call.tenant}}, {}),
+        ({"extra": {"metadata": {"user_id": "7"}}}, {}),
+        ({"price": Price(input=1, output=1)}, {"max_cost": 1}),
+    ],
+)
+async def test_a_model_that_is_gone_is_not_asked_without_its_headers_fields_or_price(
+    app, configure, model, exits, own, options
+):
+    configure(model_attempts=1)
+    run = await app.agent("agent", model=app.model("anthropic:old", **own), **options).start("Go", tenant="a")
+    deployed = App(app.name, **app.settings.model_dump())
+    deployed.agent("agent", model=deployed.model("anthropic:new", **own), **options)
+    model.script("Done")
+    exits.enter_context(Stack(deployed, model.environ))
+
+    assert (await run.result(timeout=30)).text == "Done"
+    assert [request.body["model"] for request in model.requests] == ["new"]
 
 
 async def test_a_sub_agents_model_has_its_parents_tenant_and_context(app, start, other):

@@ -51,6 +51,17 @@ class Secrets(list[str]):
             if _CREDENTIAL_NAME.search(name) or _CREDENTIAL_VALUE.fullmatch(value):
                 self.add_header(value)
 
+    def add_credentials_within(self, data: object, name: str = "") -> None:
+        """Those that JSON data names as such, at any depth."""
+        if isinstance(data, Mapping):
+            for key, value in data.items():
+                self.add_credentials_within(value, str(key))
+        elif isinstance(data, list | tuple):
+            for item in data:
+                self.add_credentials_within(item, name)
+        elif isinstance(data, str) and _CREDENTIAL_NAME.search(name):
+            self.add_header(data)
+
     def add_keys_among(self, fixed: Mapping[str, Any]) -> None:
         """Parameters that the application fills in. There, a `token` is no cursor."""
         for name, value in fixed.items():

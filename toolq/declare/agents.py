@@ -197,7 +197,8 @@ class Agent(Generic[Out]):
         self._check_request(tools)
         options = ("model", "system", "tool_choice", "parallel", "max_tokens", "cache")
         budgets = ("max_turns", "max_calls", "max_total_tokens")
-        has_additions = any(each.extra or each.headers or each.price for each in self.models)
+        has_additions = any(model.has_additions for model in self.models)
+        is_named = self.has_usual_model and not has_additions
         body = exact_json.encode(
             {
                 **{name: getattr(self, name) for name in (*options, *budgets)},
@@ -207,7 +208,7 @@ class Agent(Generic[Out]):
                 **({"tool_search": True} if self.tool_search else {}),
                 "output": self.answer and self.answer.schema,
                 "needs_code": bool(self.extra or self.headers or self.answer or has_additions),
-                **({} if self.has_usual_model else {"models": [model.pinned() for model in self.models]}),
+                **({} if is_named else {"models": [model.pinned() for model in self.models]}),
             }
         )
         return digest(body), body

@@ -63,8 +63,18 @@ class Model:
         """Whether every request to it goes the same way."""
         return self.is_at_the_vendor and not self.header_functions
 
+    @property
+    def has_additions(self) -> bool:
+        """Whether its name alone would make other requests, or price them otherwise."""
+        return bool(self.extra or self.headers or self.price)
+
     def pinned(self) -> dict[str, Any]:
-        return {"name": self.name, "api": self.api, "needs_code": self.has_own_access}
+        return {
+            "name": self.name,
+            "api": self.api,
+            "needs_code": self.has_own_access,
+            "has_additions": self.has_additions,
+        }
 
 
 Models: TypeAlias = str | Model | Sequence[str | Model]
