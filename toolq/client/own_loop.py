@@ -1,6 +1,5 @@
 """Runs the calls of a reply that the application got from a model itself."""
 
-import contextlib
 from collections.abc import Mapping
 from typing import Any, Protocol
 
@@ -15,7 +14,7 @@ from toolq.core.history import entries_for
 from toolq.core.planning import not_runnable, plan_calls
 from toolq.core.provider import ModelError, Stop
 from toolq.core.states import CallState
-from toolq.errors import Conflict, InvalidInput, NotFound
+from toolq.errors import Conflict, InvalidInput
 from toolq.providers import detect_provider
 
 
@@ -32,8 +31,7 @@ def _as_data(reply: Any) -> Any:
 
 async def _require_unused(client: Client, id: str) -> None:
     """After a crash the model may answer without the calls that it made before, which have run."""
-    with contextlib.suppress(NotFound):
-        await Run(client, id).record()
+    if await client.store().has_name(None, "run", id):
         raise Conflict(
             f"Run {id!r} exists and this reply has none of its calls; use a new id for a new reply."
         )

@@ -201,10 +201,11 @@ class ClientStore(BaseStore):
     async def run(self, run_id: str) -> RunRecord:
         return RunRecord.of(await self._read("get_run", RunView, "Run", run_id))
 
-    async def has_name(self, tenant: str, of: Literal["run", "conversation"], name: str) -> bool:
+    async def has_name(self, tenant: str | None, of: Literal["run", "conversation"], name: str) -> bool:
+        """With no tenant, whether anyone has taken the run id."""
         if of == "run" and MADE_BY_TOOLQ.fullmatch(name):  # which leaves no marker
             view = await self.link.send("get_run", RunView, id=name)
-            return bool(view and view.record.tenant == tenant)
+            return bool(view and tenant in (None, view.record.tenant))
         return bool(await self.link.send("has_name", bool, tenant=tenant, of=of, id=name))
 
     async def _follow(

@@ -251,3 +251,19 @@ async def test_an_adapters_resume_and_an_mcp_callers_task_find_their_results(app
         with pytest.raises(NotFound):
             await callers.own_call(store, other, "mcp_1")
     assert shop.paid == ["A", "B"]
+
+
+async def test_an_own_loops_last_reply_needs_no_database(app, shop, archive, tmp_path):
+    def reply(stop, **message):
+        return {"choices": [{"finish_reason": stop, "message": {"role": "assistant", **message}}]}
+
+    await archive.turn_on()
+    pay = {"id": "a", "type": "function", "function": {"name": "pay", "arguments": '{"invoice": "A"}'}}
+    await app.execute(reply("tool_calls", tool_calls=[pay]), id="t/1", tenant="acme")
+    await archive.catch_up()
+    assert archive.keys("run:*") == []
+    app.settings = app.settings.model_copy(update={"archive_url": f"sqlite:///{tmp_path}/gone/archive.db"})
+
+    assert await app.execute(reply("stop", content="Paid."), id="t/2") == []
+    with pytest.raises(Conflict, match="none of its calls"):
+        await app.execute(reply("stop", content="Paid."), id="t/1")

@@ -20,12 +20,14 @@ function ops.get_labelled_run(a)
   end
 end
 
--- Whether the tenant has taken this run id or conversation's name. Markers answer for the archive, which may be down.
+-- Whether the tenant has taken this run id or conversation's name. With no tenant, whether anyone has taken the id.
+-- Markers answer for the archive, which may be down.
 function ops.has_name(a)
   if a.of == 'conversation' then return (Conversations.get(a.id) or Archive.conversation(a.id) or {}).tenant == a.tenant end
   local run = Records.run(a.id)
-  if run then return run.tenant == a.tenant end
-  return (redis_call('GET', Archive.marker_key(a.id)) or ''):sub(1, 8) == Archive.tenant_mark(a.tenant)
+  if run then return not a.tenant or run.tenant == a.tenant end
+  local marker = redis_call('GET', Archive.marker_key(a.id))
+  return marker and (not a.tenant or marker:sub(1, 8) == Archive.tenant_mark(a.tenant))
 end
 
 function ops.get_prompt(a)
