@@ -8,17 +8,7 @@ from fastapi import APIRouter, Depends, Header, HTTPException, Query, Request, R
 from fastapi.security import HTTPBearer
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from toolq import (
-    BatchRecord,
-    CallRecord,
-    Event,
-    NotFound,
-    Run,
-    RunCancelled,
-    RunFailed,
-    RunRecord,
-    RunState,
-)
+from toolq import BatchRecord, CallRecord, Event, NotFound, Run, RunRecord, RunState
 from toolq.client.calls import Signature
 from toolq.client.finder import RunPage
 from toolq.core import sizes
@@ -153,8 +143,8 @@ async def get_run(
     """The run as it is now, or after waiting up to `wait` seconds for its end."""
     run = app.run(id, tenant=tenant)
     if wait:
-        with contextlib.suppress(RunFailed, RunCancelled, TimeoutError):  # the record says which
-            await run.result(timeout=wait)
+        with contextlib.suppress(TimeoutError):  # the record says so
+            await run._ended(wait)
     return Json(await run.record())
 
 

@@ -18,6 +18,7 @@ from toolq_console.web.encoding import Json
 from toolq_console.web.rendering import render
 from toolq_console.web.tenancy import as_seen_by
 
+_UNANSWERED = "A request could not be answered"
 _STATUSES = {InvalidInput: 422, NotFound: 404, Conflict: 409}
 _TITLES = {403: "Not allowed", 409: "Not done", 422: "Not understood"}  # HTTP's own are for engineers
 
@@ -69,7 +70,7 @@ def _why_unavailable(error: Exception) -> str:
 def unavailable(error: Exception) -> HTTPException:
     """Also for a wrong setting: on a 4xx, a webhook's sender would drop its result."""
     if isinstance(error, ConfigurationError):
-        log.error("A request could not be answered", cause=str(error))
+        log.error(_UNANSWERED, cause=str(error))
     message = f"{_why_unavailable(error)} Repeat the request, with the same id."
     return HTTPException(503, message, {"retry-after": "1"})
 
@@ -81,7 +82,10 @@ def refusal(request: Request, error: Exception) -> Response:
         if error.status_code == HTTPStatus.NO_CONTENT:
             return Response(status_code=error.status_code)
         return problem(request, error.status_code, error.detail, error.headers)
-    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
+    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), None)
+    if status is None:  # its message may name a server
+        log.error(_UNANSWERED, cause=str(error))
+        return problem(request, 500, "The server failed, and its log says why.")
     message = str(as_seen_by(caller_of(request), error))
     if isinstance(error, Conflict) and error.call and not wants_page(request):
         return Json(RefusedDecision(message, error.call), status)

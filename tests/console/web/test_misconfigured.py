@@ -7,6 +7,7 @@ from tests.support.encryption import OLD, keys
 from tests.support.web import TOKENS, client_for, served
 from toolq import App
 from toolq_console.web import create_app
+from toolq_sandbox.model import call
 
 
 async def answers_of(app, *paths):
@@ -37,3 +38,33 @@ async def test_with_a_wrong_archive_it_does_not_blame_redis_or_the_caller(
     await archive.close()
 
     assert (answer.status_code, cause in answer.text, "mine.db" in answer.text) == (503, True, False)
+
+
+async def test_what_the_archive_has_lost_is_logged_and_its_address_is_not_shown(
+    app, start, redis_server, tmp_path, logs
+):
+    agent = start("Hello.")
+    archive = await Archive(app, f"sqlite:///{tmp_path}/mine.db", redis_server.client).turn_on()
+    await (await agent.start("Hi", conversation="ticket")).result(timeout=30)
+    await archive.catch_up()
+    archive.sql("DELETE FROM toolq_conversations")
+
+    async with served(create_app(app, tokens=TOKENS)) as url, client_for(url, "start") as client:
+        answer = await client.post(
+            "/api/runs", json={"agent": "agent", "prompt": "Hi", "conversation": "ticket"}
+        )
+    await archive.close()
+
+    assert (answer.status_code, "mine.db" in answer.text) == (500, False)
+    assert any("mine.db does not have the conversation" in line.get("cause", "") for line in logs)
+
+
+async def test_a_wait_gives_the_record_though_the_agents_output_type_has_changed(app, start, redis_server):
+    agent = start(call("final_answer", value="many"), output=str | int)
+    await (await agent.start("Count", id="job")).result(timeout=30)
+    newer = App(app.name, redis_url=redis_server.url)
+    newer.agent("agent", model="anthropic:scripted", output=int)
+
+    (answer,) = await answers_of(newer, "/api/runs/job?wait=30")
+
+    assert (answer.status_code, answer.json().get("output")) == (200, "many")
