@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import shutil
+import sysconfig
 import tempfile
 import time
 from collections.abc import Mapping
@@ -62,7 +64,9 @@ def play() -> None:
                 _ask(app, prompt, title, nicknames)
     out.print("\nEverything is stopped and cleaned up. To ask a real model, set ANTHROPIC_API_KEY and run:")
     example = "examples.shop:app" if Path("examples/shop.py").exists() else _TARGET
-    out.print(text(f'  toolq run {example} "Where is order ORD-1042?"', "cyan"), soft_wrap=True)
+    # `make demo` activates no environment.
+    toolq = "toolq" if shutil.which("toolq") else Path(sysconfig.get_path("scripts"), "toolq")
+    out.print(text(f'  {toolq} run {example} "Where is order ORD-1042?"', "cyan"), soft_wrap=True)
 
 
 def _forget_real_settings() -> None:

@@ -1,4 +1,6 @@
+import os
 import re
+import shutil
 import signal
 
 import psutil
@@ -22,12 +24,13 @@ def survivors(processes):
 async def test_the_demo_plays_on_two_workers_and_leaves_nothing(tmp_path):
     nowhere = f"127.0.0.1:{free_port()}"
     real = {"TOOLQ_REDIS_URL": f"redis://{nowhere}", "HTTP_PROXY": f"http://{nowhere}", "SHOP_MODEL": "wrong"}
-    with Command("demo", cwd=tmp_path, TMPDIR=str(tmp_path), **real) as demo:
+    with Command("demo", cwd=tmp_path, TMPDIR=str(tmp_path), PATH=os.defpath, **real) as demo:
         await demo.says("worker 2")
         family = psutil.Process(demo.process.pid).children(recursive=True)
         assert (await demo.exit_code(), demo.err) == (0, "")
         assert "(scripted) Order ORD-1042 is out for delivery: Pad Thai and Thai Iced Tea, 18.50" in demo.out
         assert "refunded 4.50 of order ORD-1042" in demo.out
+        assert shutil.which(re.findall(r"  (.+) run \S+:app", demo.out)[-1], path=os.defpath)
         bars = re.findall(r"get_weather\S+ +([·░█]+) .* (worker \d)", demo.out)
     assert (len(bars), {worker for _, worker in bars}) == (3, {"worker 1", "worker 2"})
     assert ("█",) * 3 in zip(*(bar for bar, _ in bars), strict=True)
