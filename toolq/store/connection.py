@@ -11,15 +11,17 @@ from redis import exceptions
 from redis.asyncio.connection import AbstractConnection
 
 from toolq.store.address import Address
-from toolq.store.script import Script
+from toolq.store.script import Library, Script
 
 # A connection that raised one of these is dropped, and a new one may well work.
 CONNECTION_ERRORS = (exceptions.ConnectionError, exceptions.TimeoutError, exceptions.InvalidResponse, OSError)
 _MISSING_COMMAND = re.compile(r"^unknown command|ACL failure in script|The user executing the script")
+_NO_FUNCTION = re.compile(r"^Function not found|'fcall'", re.IGNORECASE)
 
 
 class Connection(AbstractConnection):
     declared_keys: tuple[Any, ...] = (0,)  # as EVALSHA takes them, with their number first
+    has_library: bool | None = None  # until it has been looked for
 
 
 @functools.cache
@@ -61,16 +63,43 @@ async def read_info(connection: Connection, *sections: str) -> dict[str, str]:
     return dict(line.split(":", 1) for line in lines if ":" in line)
 
 
+async def _run(connection: Connection, command: str, name: str, arguments: tuple[Any, ...]) -> Any:
+    await connection.send_packed_command(
+        hiredis.pack_command((command, name, *connection.declared_keys, *arguments))  # type: ignore[arg-type]
+    )
+    return await connection.read_response()
+
+
 async def evaluate(connection: Connection, script: Script, *arguments: Any) -> Any:
     """Run a Lua script, whose source is sent only if the server lacks it."""
-    command = hiredis.pack_command(("EVALSHA", script.sha, *connection.declared_keys, *arguments))  # type: ignore[arg-type]
-    await connection.send_packed_command(command)
     try:
-        return await connection.read_response()
+        return await _run(connection, "EVALSHA", script.sha, arguments)
     except exceptions.NoScriptError:
         await ask(connection, "SCRIPT", "LOAD", script.source)
-        await connection.send_packed_command(command)
-        return await connection.read_response()
+        return await _run(connection, "EVALSHA", script.sha, arguments)
+
+
+async def call_or_evaluate(connection: Connection, script: Script, *arguments: Any) -> Any:
+    """Run the joined script as a function, which is faster, unless the server will not have that."""
+    if connection.has_library is None:
+        connection.has_library = await _install(connection, script.library)
+    if connection.has_library:
+        try:
+            return await _run(connection, "FCALL", script.library.function, arguments)
+        except exceptions.ResponseError as error:
+            if not _NO_FUNCTION.search(str(error)):
+                raise
+            connection.has_library = False if is_missing_command(error) else None
+    return await evaluate(connection, script, *arguments)
+
+
+async def _install(connection: Connection, library: Library) -> bool:
+    try:
+        if not await ask(connection, "FUNCTION", "LIST", "LIBRARYNAME", library.name):
+            await ask(connection, "FUNCTION", "LOAD", "REPLACE", library.source)
+    except exceptions.ResponseError:  # it has no functions, forbids them, or is full
+        return False
+    return True
 
 
 def is_missing_command(error: Exception) -> bool:

@@ -22,7 +22,7 @@ from toolq.logs import log
 from toolq.settings import Settings
 from toolq.store.address import parse_address
 from toolq.store.border import BatchReply, Border, Overtaken
-from toolq.store.connection import Connection, connect, evaluate, is_missing_command, locate
+from toolq.store.connection import Connection, call_or_evaluate, connect, is_missing_command, locate
 from toolq.store.lockout import sift
 from toolq.store.opening import FORMAT, Identity, open_store
 from toolq.store.primary import Primary
@@ -259,7 +259,7 @@ class Link:
         except (TypeError, ValueError, AttributeError) as error:
             raise Fault(f"it cannot be encoded ({type(error).__name__})") from error
         try:
-            return await evaluate(connection, script(when_full=when_full), self._settings, *arguments)
+            return await call_or_evaluate(connection, script(when_full=when_full), self._settings, *arguments)
         except exceptions.ResponseError as error:
             if str(error).startswith("FAULT ") and not is_missing_command(error):
                 raise Fault(with_file_names(str(error).removeprefix("FAULT "))) from None

@@ -5,6 +5,7 @@ import hashlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from toolq.core.states import WaitReason
 
@@ -15,6 +16,7 @@ _FILE_MARK = "-- file: "
 # batches do. So a file runs only when a batch first needs it. A Lua function can close over only 60 names,
 # which is why each loader unpacks the modules for itself.
 _LOADERS = """
+local function new_runner(settings_json)
 local ops, unloaded = {{}}, {{}}
 local {modules} = {empty_modules}
 local modules = {{{modules}}}
@@ -32,7 +34,15 @@ local function load_operation(name)
   if ops[name] then return ops[name] elseif {operation_branches} end
   return ops[name]
 end
-{dispatch}"""
+{dispatch}end
+"""
+_RUN_ONCE = b"return new_runner(ARGV[1])(ARGV)"
+
+
+class Library(NamedTuple):
+    name: str
+    function: str
+    source: bytes
 
 
 @dataclass(frozen=True)
@@ -41,7 +51,20 @@ class Script:
 
     @functools.cached_property
     def sha(self) -> str:
-        return hashlib.sha1(self.source, usedforsecurity=False).hexdigest()
+        return _digest(self.source)
+
+    @functools.cached_property
+    def library(self) -> Library:
+        """The joined script as functions, with each line in its place. Each version has its own name."""
+        flags, body = self.source.removesuffix(_RUN_ONCE).split(b"\n", 1)
+        ending = _read(_LUA / "library.lua").encode()
+        name = f"toolq_{_digest(body + ending)[:16]}"
+        source = b"#!lua name=%s\n%s%s" % (name.encode(), body, ending.replace(b"LIBRARY", b"%r" % name))
+        return Library(name, f"{name}_when_full" if b"allow-oom" in flags else name, source)
+
+
+def _digest(source: bytes) -> str:
+    return hashlib.sha1(source, usedforsecurity=False).hexdigest()
 
 
 def _read(path: Path) -> str:
@@ -71,12 +94,12 @@ def script(*, when_full: bool) -> Script:
         ),
         dispatch=_read(_LUA / "dispatch.lua"),
     )
-    return Script(f"#!lua{' flags=allow-oom' if when_full else ''}{body}".encode())
+    return Script(f"#!lua{' flags=allow-oom' if when_full else ''}{body}".encode() + _RUN_ONCE)
 
 
 def with_file_names(error: str) -> str:
     """Puts the file and its line in place of each line number of the joined script."""
-    lines = script(when_full=True).source.decode().splitlines()
+    lines = script(when_full=True).library.source.decode().splitlines()
 
     def place(found: re.Match[str]) -> str:
         for distance, line in enumerate(reversed(lines[: int(found[1])])):
@@ -84,4 +107,4 @@ def with_file_names(error: str) -> str:
                 return f"{line.removeprefix(_FILE_MARK)}:{distance}"
         return found[0]
 
-    return re.sub(r"@?user_script:(\d+)", place, error)
+    return re.sub(r"@?user_(?:script|function):(\d+)", place, error)

@@ -45,13 +45,13 @@ async def test_renamed_commands_are_named_at_start(model, tmp_path, renamed):
 
 
 async def test_commands_that_toolq_can_do_without_may_be_forbidden(server, model, tmp_path):
-    server.client.execute_command("ACL SETUSER ann -wait -config -psubscribe -eval -client -scan")
+    server.client.execute_command("ACL SETUSER ann -wait -config -psubscribe -eval -client -scan -function")
     async with rig_on(server.url, model, tmp_path) as rig:
         rig.both()
         await rig.works()
 
 
-@pytest.mark.parametrize("command", ["evalsha", "time"])
+@pytest.mark.parametrize("command", ["@scripting", "time"])
 async def test_a_result_is_kept_while_a_command_is_withdrawn(server, model, tmp_path, logs, command):
     async with rig_on(server.url, model, tmp_path) as rig:
         processes = rig.both()
@@ -64,3 +64,42 @@ async def test_a_result_is_kept_while_a_command_is_withdrawn(server, model, tmp_
         assert any(entry["event"].startswith("Lost Redis") for entry in logs)
         server.client.execute_command("ACL SETUSER ann +@all")
         assert await outcomes(run) == [("succeeded", 1)]
+
+
+def calls_of(server, command):
+    return server.client.info("commandstats").get(f"cmdstat_{command}", {}).get("calls", 0)
+
+
+async def test_transitions_run_as_a_function_which_is_loaded_again_when_it_has_gone(server, model, tmp_path):
+    async with rig_on(server.url, model, tmp_path) as rig:
+        rig.both()
+        await rig.works()
+        server.client.function_flush()
+        await rig.works()
+        await rig.works()
+        before = calls_of(server, "fcall")
+        await rig.works()
+
+    assert calls_of(server, "fcall") >= before + 7
+    assert len(server.client.function_list()) == 1
+
+
+async def test_work_goes_on_as_a_script_when_functions_are_withdrawn(server, model, tmp_path, logs):
+    async with rig_on(server.url, model, tmp_path) as rig:
+        rig.both()
+        run = await rig.ask(call("write_async", label="w", hold=True))
+        await rig.began("w")
+
+        server.client.execute_command("ACL SETUSER ann -fcall")
+        rig.ledger.open("w")
+        assert await outcomes(run) == [("succeeded", 1)]
+        await rig.works()
+    assert not [entry for entry in logs if entry["event"].startswith("Lost Redis")]
+
+
+@pytest.mark.parametrize("renamed", ["FCALL", "FUNCTION"])
+async def test_a_server_without_functions_runs_the_script(model, tmp_path, renamed):
+    with RedisServer(tmp_path, "--rename-command", renamed, "") as server:
+        async with rig_on(server.url, model, tmp_path) as rig:
+            rig.both()
+            await rig.works()

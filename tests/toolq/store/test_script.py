@@ -7,8 +7,9 @@ import msgspec
 import pytest
 
 from tests.support.backoffice import READERS, ask, ended
+from tests.support.redis_server import RedisServer
 from tests.support.waiting import call_in, until
-from toolq import RunFailed, ToolqError
+from toolq import App, RunFailed, ToolqError
 from toolq.core import stored
 from toolq.store import link
 from toolq.store import script as joining
@@ -49,6 +50,28 @@ def test_lua_uses_only_the_fields_that_are_declared(variable, kinds):
 
     used = set(re.findall(rf"(?<![\w']){variable}\.(\w+)", code))
     assert used - declared - DERIVED.get(variable, DERIVED["job"]) == set()
+
+
+def test_whatever_a_batch_changes_at_a_files_top_level_is_reset_for_the_next():
+    for path in joining._LUA.glob("*/*.lua"):
+        code = re.sub(r"--.*|'[^'\n]*'", "", path.read_text())
+        declared = re.findall(r"^local (?!function|put )([\w, ]+)", code, re.MULTILINE)
+        variables = re.findall(r"\b[a-z]\w*", ", ".join(declared))
+        fields = re.findall(r"^ .*\b([A-Z]\w+\.\w+)(?:, [\w.]+)* = ", code, re.MULTILINE)
+        reset = re.findall(r"[\w.]+", " ".join(re.findall(r"each_batch\(function\(\) (.*?) =", code)))
+
+        assert {*variables, *fields} == set(reset), path.name
+
+
+async def test_more_apps_than_the_function_keeps_ready_each_see_their_own_runs(tmp_path):
+    with RedisServer(tmp_path) as server:
+        apps = [App(f"shop{n}", redis_url=server.url) for n in range(70)]
+        for app in apps:
+            await app.tool(lambda: "ok", name="pay", description="Pay.").start({}, id=app.name)
+
+        for app in apps:
+            assert [run.id for run in (await app.runs()).runs] == [app.name]
+            await app.close()
 
 
 def records(client, app):

@@ -2,7 +2,8 @@
 -- It is done after each operation, in a loop and up to a budget; what is left becomes timers that are due.
 -- So no transition recurses along a backlog, and no script's work grows with one.
 
-local steps, first, last = {}, 1, 0
+local steps, first, last
+each_batch(function() steps, first, last = {}, 1, 0 end)
 
 -- Each is safe to do twice, and at any later time.
 local WORK = {

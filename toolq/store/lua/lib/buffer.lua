@@ -1,13 +1,14 @@
 -- Writes are gathered, and sent as one command a key when the batch ends.
 -- Code that reads a buffered key from Redis calls Buffer.flush(write) first.
 
-local hashes, sorted_sets, prepended, appended = {}, {}, {}, {}
+local hashes, sorted_sets, prepended, appended, is_used
+each_batch(function() hashes, sorted_sets, prepended, appended, is_used = {}, {}, {}, {}, false end)
 
 local function entry(buffers, key)
   local found = buffers[key]
   if not found then
     found = {}
-    buffers[key] = found
+    buffers[key], is_used = found, true
   end
   return found
 end
@@ -18,6 +19,8 @@ function Buffer.zset(key) return entry(sorted_sets, key) end
 
 function Buffer.prepend(key, item) table.insert(entry(prepended, key), item) end
 function Buffer.append(key, item) table.insert(entry(appended, key), item) end
+
+function Buffer.is_used() return is_used end
 
 -- In pieces, since Lua's stack bounds a call's arguments.
 local function send(run, command, key, items)

@@ -30,6 +30,7 @@ end
 
 -- Most of the time nothing is in doubt, and then repeats.lua is never loaded.
 local has_doubts
+each_batch(function() has_doubts = nil end)
 function Calls.note_doubts() has_doubts = true end
 
 function Calls.could_repeat(call)
@@ -96,6 +97,7 @@ end
 -- Lets the next of a chain go, once no attempt of this call can overtake it.
 -- A follower may be denied at once, and so lead on the next. That is a loop here, not a recursion.
 local leaders
+each_batch(function() leaders = nil end)
 function Calls.admit_follower(call)
   if not call.follower or call.stragglers and call.state ~= 'unknown' and Stragglers.any_of(call) then return end
   if leaders then return table.insert(leaders, call) end

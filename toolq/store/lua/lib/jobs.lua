@@ -4,7 +4,8 @@
 local LEASES, TIMERS, LISTS = P .. 'leases', P .. 'timers', P .. 'lists'
 local PRIORITY_SUFFIX = {[0] = '', '\6\0221', '\6\0222'}  -- kombu keeps one list per priority
 local ENDS_A_HOLD = {steps = true, undo = true, delay = true}  -- as does a wait for a person
-local numbers = {}
+local numbers
+each_batch(function() numbers, Jobs.soonest = {}, nil end)
 
 -- A timer's name starts with a letter for its kind: see TIMERS in ops/upkeep.lua.
 function Jobs.set_timer(name, due)

@@ -1,7 +1,8 @@
 -- Redis does not undo a script that fails, so this does. A write notes its inverse, and what has no inverse
 -- (an expiry, a push to a listener, freeing a key) waits until the batch has succeeded.
 
-local inverses, expiries, afterwards, suspect = {}, {}, {}, nil
+local inverses, expiries, has_kept_expiry, afterwards, suspect
+each_batch(function() inverses, expiries, has_kept_expiry, afterwards, suspect = {}, {}, {}, {}, nil end)
 
 local function undo_with(...) inverses[#inverses + 1] = {...} end
 
@@ -27,7 +28,6 @@ end
 
 -- A key that is overwritten or emptied loses its expiry. Inverses run last to first, so this one follows the rest.
 local LOSES_EXPIRY = {SET = true, HDEL = true, ZREM = true, SREM = true, LPOP = true, RPOP = true}
-local has_kept_expiry = {}
 
 local function keep_expiry(key)
   has_kept_expiry[key] = true

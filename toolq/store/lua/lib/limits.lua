@@ -1,6 +1,8 @@
 -- Which limits apply to a job. Most jobs have none, and never reach permits.lua.
 
-local rules, NONE = {}, {}
+local NONE = {}
+local rules, is_well
+each_batch(function() rules, is_well = {}, {} end)
 
 function Limits.rule(name)
   if rules[name] == nil then
@@ -28,10 +30,9 @@ function Limits.borrow(call, name)
 end
 
 -- A model's only limit is mostly its breaker, and that has no state while all is well.
-local is_well = {}
 local function has_nothing_to_say(names)
   local name = names[1]
-  if names[2] or is_loaded(Permits) or not name:find('^endpoint:') then return false end
+  if names[2] or is_loaded(Permits) and Permits.has_read(name) or not name:find('^endpoint:') then return false end
   if is_well[name] == nil then is_well[name] = redis_call('EXISTS', P .. 'limit:' .. name, P .. 'parked:' .. name) == 0 end
   return is_well[name]
 end

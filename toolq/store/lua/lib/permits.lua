@@ -7,7 +7,8 @@
 local RESERVATION = 1000
 local UNSENT = 3000  -- a permit whose request has not been reported counts for this much longer
 local LONGEST_PAUSE = 3600000
-local limits, to_wake, wakes_left = {}, {}, 400
+local limits, to_wake, wakes_left
+each_batch(function() limits, to_wake, wakes_left = {}, {}, 400 end)
 
 -- A limit's id is its name, and for a per-tenant limit a line break and the tenant.
 function Permits.get(id)
@@ -18,6 +19,9 @@ function Permits.get(id)
   end
   return limits[id]
 end
+
+-- If so, the batch may have changed it.
+function Permits.has_read(id) return limits[id] ~= nil end
 
 function Permits.named(name, tenant)
   local per_tenant = tenant and (Limits.rule('limit:' .. name) or {}).per_tenant

@@ -2,7 +2,8 @@
 -- if it changed. Derived fields (run.key, job.id, job.run...) sit in a metatable, which the encoder does not see.
 
 local LARGE = 16384
-local runs, changed = {}, {}
+local runs, changed
+each_batch(function() runs, changed = {}, {} end)
 
 function Records.changed(record) changed[record] = true end
 

@@ -6,7 +6,8 @@
 
 local WINDOW, REFILL = 512, 128  -- a worker pops at most 128 at a time
 local STEPS = 2 ^ 17  -- in a round. The fraction of a position keeps the order of arrival within half a round
-local queues = {}
+local queues
+each_batch(function() queues = {} end)
 
 -- What is stored of a list:
 --   entry        the round in which a tenant with nothing queued joins

@@ -5,7 +5,8 @@
 -- posts it to the accounts (accounts.lua). So does upkeep on each new day, so the log can expire with its day.
 
 local LONGEST_LOG = 128
-local bills = {}
+local bills
+each_batch(function() bills = {} end)
 
 local function whole(number) return string.format('%.0f', number) end
 

@@ -2,7 +2,8 @@
 -- Fields: "call <tool> <state>", "took <tool> <upper bound in ms>", "ms <tool>", "run <agent> <state>".
 
 local BOUNDS = {10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10000, 30000, 60000, 300000}
-local counts, moved = {}, {}
+local counts, moved
+each_batch(function() counts, moved = {}, {} end)
 
 local function add(field, amount) counts[field] = (counts[field] or 0) + amount end
 

@@ -7,7 +7,8 @@
 -- from its call's arguments, since 7.0 and 7, say, were two keys in format 1.
 
 local META, RULES = P .. 'meta', P .. 'rules'
-local effort_left  -- of this step, in records
+local pins, effort_left  -- of this step, in records
+each_batch(function() pins, effort_left = {}, nil end)
 
 local function weigh(bytes)
   effort_left = effort_left - #(bytes or '') / 8192
@@ -149,8 +150,6 @@ local function move(run, old_name, new_name, move_one)
   until effort_left <= 0
   return false
 end
-
-local pins = {}
 
 local function take_from_pin(run)
   pins[run.pin] = pins[run.pin] or decode(weigh(redis_call('HGET', P .. 'pins', run.pin)) or '{"model":""}')
