@@ -136,7 +136,7 @@ class Channel(stock.Channel):  # type: ignore[misc]
         for message in messages[:room]:
             try:
                 job = _read_message(message).headers
-            except ValueError:
+            except (msgspec.DecodeError, ValueError, RecursionError):
                 log.warning("Dropped a message that is not toolq's", queue=queue)
             else:
                 self._intake.accept(source, job.id, job.shadow)

@@ -156,7 +156,9 @@ async def test_a_message_that_is_taken_and_never_claimed_is_published_again(rig,
     run = await rig.ask(*(call("write_async", label=f"w{n}") for n in range(3)))
     [queue] = await until(lambda: client.keys(f"toolq:{rig.app.name}:queue:default.*"))
     assert client.rpop(queue)  # as by a worker that died at once
-    client.lpush(queue, "not JSON", '{"body": 1}', "[]")
+    client.lpush(
+        queue, "not JSON", '{"body": 1}', "[]", b'{"headers": {"id": "\xff"}}', '{"a":' + "[" * 10**5
+    )
 
     rig.worker()
     assert await outcomes(run) == [("succeeded", 1)] * 3
