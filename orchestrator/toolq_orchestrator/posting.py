@@ -47,7 +47,11 @@ class Poster:
     """Its methods, and the chunks, raise one of NO_ANSWER."""
 
     def __init__(self, silence: float) -> None:
-        self._timeout: dict[str, float | None] = {"connect": CONNECT_SECONDS, "read": silence}
+        self._timeout: dict[str, float | None] = {
+            "connect": CONNECT_SECONDS,
+            "write": silence,
+            "read": silence,
+        }
         self._transports: dict[tuple[str, bytes], httpx.AsyncBaseTransport] = {}
 
     def _transport(self, url: httpx.URL) -> httpx.AsyncBaseTransport:

@@ -1,5 +1,7 @@
 """The HTTP transport that orchestrators and workers share: httpx's interface on aiohttp's speed."""
 
+import asyncio
+import contextlib
 import functools
 import ssl
 from collections.abc import AsyncIterator, Callable
@@ -10,19 +12,15 @@ import httpx
 
 from toolq.errors import ConfigurationError
 from toolq.runtime.proxies import proxy_for
-from toolq.runtime.wire import Answer, Header, Origin, basic
+from toolq.runtime.wire import BEFORE_SENDING, Answer, Header, Origin, basic
 
-_BEFORE_SENDING = (
-    aiohttp.ClientConnectorError,
-    aiohttp.ConnectionTimeoutError,
-    aiohttp.ClientHttpProxyError,  # the proxy refused a tunnel
-)
 # The first that fits. A ConnectError means that nothing was sent, so a tool that catches one may resend.
 _IN_HTTPX: list[tuple[Any, type[httpx.TransportError]]] = [
     (aiohttp.ClientHttpProxyError, httpx.ProxyError),
     (aiohttp.ConnectionTimeoutError, httpx.ConnectTimeout),
     (aiohttp.ClientConnectorError, httpx.ConnectError),
     (aiohttp.ServerTimeoutError, httpx.ReadTimeout),
+    (aiohttp.ServerDisconnectedError | aiohttp.ClientPayloadError, httpx.RemoteProtocolError),
     (aiohttp.ClientError, httpx.ReadError),
 ]
 
@@ -33,8 +31,6 @@ def _default_tls() -> ssl.SSLContext:
 
 
 def _in_httpx(error: aiohttp.ClientError) -> httpx.TransportError:
-    if isinstance(error, aiohttp.ClientResponseError) and not isinstance(error, _BEFORE_SENDING):
-        return httpx.RemoteProtocolError("The proxy's answer is not HTTP.")  # aiohttp's words quote the URL
     return next(theirs for ours, theirs in _IN_HTTPX if isinstance(error, ours))(str(error))
 
 
@@ -65,7 +61,13 @@ class _Response(httpx.Response):
 
 class _Arriving(httpx.AsyncByteStream):
     def __init__(self, answer: Answer) -> None:
-        self._answer = answer
+        self._answer, self._loop = answer, asyncio.get_running_loop()
+
+    def __del__(self) -> None:
+        """Nothing else would close the connection of a stream that a tool has left open."""
+        if not self._answer.body.is_eof():
+            with contextlib.suppress(RuntimeError):  # the loop is closed
+                self._loop.call_soon_threadsafe(self._answer.abandon)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         try:
@@ -131,7 +133,8 @@ def open_transport(
     if url.scheme not in ("http", "https") or not url.host:
         raise httpx.UnsupportedProtocol("A URL must start with http:// or https://, and have a host.")
     context, proxy = tls or _default_tls(), proxy_for(url)
-    if proxy and proxy.url.scheme.startswith("socks"):  # which aiohttp does not speak
+    # aiohttp speaks no SOCKS, and would use a service's CA and certificate for an https:// proxy too.
+    if proxy and (proxy.url.scheme.startswith("socks") or (tls and proxy.url.scheme == "https")):
         limits = httpx.Limits(max_connections=None, keepalive_expiry=keepalive)
         try:
             return httpx.AsyncHTTPTransport(verify=context, proxy=proxy, limits=limits)
@@ -148,5 +151,5 @@ def was_never_sent(error: BaseException) -> bool:
     """
     cause = error.__cause__
     if isinstance(cause, aiohttp.ClientError):
-        return isinstance(cause, _BEFORE_SENDING)
+        return isinstance(cause, BEFORE_SENDING)
     return isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout | httpx.ProxyError)

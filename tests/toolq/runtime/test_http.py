@@ -1,13 +1,18 @@
 """Proxy variables, headers and broken answers mean what they mean to httpx."""
 
 import asyncio
+import contextlib
+import gc
 import os
+import ssl
 import sys
 
 import httpx
 import pytest
+import trustme
 
 from tests.support.backoffice import Backoffice, outcome, reply
+from tests.support.waiting import until
 from toolq import RunFailed
 from toolq.runtime.http import open_transport
 from toolq.runtime.proxies import proxy_for
@@ -115,6 +120,65 @@ async def test_a_write_that_no_proxy_took_is_not_unknown(
     assert cause in f"{record.result} {logs}" and "hunter22" not in str(logs)
 
 
+@contextlib.asynccontextmanager
+async def saying(words, hangs_up=True, tls=None):
+    """A server that says this to each request. Yields its address and its connections."""
+    connections = []
+
+    async def serve(reader, writer):
+        connections.append(writer)
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            await reader.readuntil(b"\r\n\r\n")
+            writer.write(words)
+            if not hangs_up:
+                await reader.read()
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0, ssl=tls) as server:
+        yield f"127.0.0.1:{server.sockets[0].getsockname()[1]}", connections
+
+
+@pytest.mark.parametrize("words", [b"", b"SSH-2.0\r\n\r\n"])
+async def test_a_write_whose_proxy_hangs_up_before_the_tunnel_is_not_unknown(
+    office, set_variables, pay, words
+):
+    async with saying(words) as (address, _):
+        set_variables(HTTPS_PROXY=address)
+        record = await pay(office.url.replace("http:", "https:"))
+
+    assert (record.state, "could not be reached" in record.result) == ("failed", True)
+
+
+async def test_a_services_own_ca_is_not_asked_about_an_https_proxy(office, set_variables, tmp_path):
+    public, proxys = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    public.issue_cert("127.0.0.1").configure_cert(proxys)
+    public.cert_pem.write_to_path(tmp_path / "public.pem")
+    async with saying(b"HTTP/1.1 204 No Content\r\n\r\n", tls=proxys) as (address, _):
+        set_variables(HTTP_PROXY=f"https://{address}", SSL_CERT_FILE=str(tmp_path / "public.pem"))
+        own = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        transport = open_transport(httpx.URL(office.url), keepalive=1, tls=own)
+        async with httpx.AsyncClient(transport=transport) as client:
+            assert (await client.get(office.url)).status_code == 204
+
+
+@pytest.mark.parametrize("words", [b"", b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nh"])
+async def test_an_answer_that_ends_early_raises_what_httpx_raises(set_variables, words):
+    async with saying(words) as (address, _):
+        url = httpx.URL(f"http://{address}")
+        for transport in (None, open_transport(url, keepalive=1)):
+            async with httpx.AsyncClient(transport=transport, verify=False) as client:
+                with pytest.raises(httpx.RemoteProtocolError):
+                    await client.get(url)
+
+
+async def test_a_stream_that_is_left_open_does_not_keep_its_connection(set_variables):
+    async with saying(b"HTTP/1.1 200 OK\r\n\r\nno end", hangs_up=False) as (address, connections):
+        url = httpx.URL(f"http://{address}")
+        async with httpx.AsyncClient(transport=open_transport(url, keepalive=1), timeout=None) as client:
+            await client.send(client.build_request("GET", url), stream=True)
+            gc.collect()
+            await until(connections[0].is_closing, timeout=10)
+
+
 async def test_a_login_in_a_models_url_is_sent(office, set_variables):
     poster, url = Poster(silence=20), httpx.URL(office.url).copy_with(username="me", password="p@ss")
     await (await poster.post(url, [], b"{}")).close()
@@ -139,5 +203,5 @@ async def test_an_answer_that_stops_being_http_halfway_is_an_error_and_no_endles
             client.stream("GET", url) as response,
         ):
             has_begun.set()
-            with pytest.raises(httpx.ReadError):
+            with pytest.raises(httpx.RemoteProtocolError):
                 await response.aread()

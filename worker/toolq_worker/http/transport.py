@@ -14,6 +14,7 @@ from toolq.core.http import is_safe, retry_after, was_refused
 from toolq.core.redaction import redact, redacted_traceback
 from toolq.credentials.flows import Credentials, Secrets
 from toolq.runtime.http import was_never_sent
+from toolq.runtime.wire import Malformed
 from toolq_worker.effects import Effects, current_effects, had_no_effect
 from toolq_worker.errors import RequestFailed, StartOver
 from toolq_worker.http.bodies import read_bounded, with_body
@@ -143,13 +144,16 @@ class ServiceTransport(httpx.AsyncBaseTransport):
 
     async def _send_in_turn(self, request: httpx.Request, is_write: bool = False) -> httpx.Response:
         permit = await self.pacer.turn()
-        self.health = "down"
+        health, self.health = self.health, "down"
         try:
             with self.arrivals.watch(permit) if permit else contextlib.nullcontext() as on_departure:
                 response = await self.pools.send(self.service, request, on_departure)
             is_write &= not was_refused(response)
             self.health = "down" if response.is_server_error else "up"
             return response
+        except Malformed as flaw:
+            is_write, self.health = False, health
+            raise RequestFailed(f"a request was not sent, since {flaw}") from None
         except httpx.RequestError as error:
             is_write &= not had_no_effect(error)
             raise
