@@ -78,12 +78,9 @@ class Memo:
         return memo
 
     def count(self, reply: Reply) -> None:
-        self.turns, self.tokens, self.carry = (
-            self.turns + 1,
-            self.tokens + reply.usage.total_tokens,
-            reply.carry,
-        )
-        self.compactions = 0
+        self.turns += 1
+        self.tokens += reply.usage.total_tokens
+        self.carry, self.compactions = reply.carry, 0
 
 
 def _reached(name: str, budget: int) -> str:

@@ -8,13 +8,10 @@ from typing import Any
 import httpx
 
 from toolq import ConfigurationError
-from toolq.core import sizes
 from toolq.core.provider import ModelError, Provider, Reply, StreamReader
 from toolq.core.redaction import redact
 from toolq.credentials.flows import Credentials, Secrets
 from toolq_orchestrator.posting import NO_ANSWER, Poster, Response, start_of
-
-_STREAM_BYTES = 8 * sizes.MAX_HISTORY_BYTES  # events wrap each few characters in a hundred bytes
 
 
 @dataclass(slots=True, repr=False)
@@ -118,12 +115,8 @@ class ModelClient:
             if not 200 <= response.status < 300:
                 text = await start_of(response.chunks)
                 raise route.provider.error(response.status, response.headers, text, route.advice)
-            received, has_spoken = 0, False
+            has_spoken = False
             async for chunk in response.chunks:
-                if (received := received + len(chunk)) > _STREAM_BYTES:
-                    raise ModelError(
-                        f"The model's reply went on past {_STREAM_BYTES:,} bytes.", retryable=False
-                    )
                 if words := reader.feed(chunk):
                     on_text(words)
                     has_spoken = True

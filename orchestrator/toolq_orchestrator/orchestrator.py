@@ -261,10 +261,8 @@ class Orchestrator:
         handover = take_over(claim, memo, agent, route)
         transcript = known.caught_up(claim, agent.provider, agent.deferred)
         transcript.handover = handover
-        compaction, send = (
-            Compaction(agent, claim, transcript, memo),
-            self._sender(job, claim, agent, route, meter),
-        )
+        compaction = Compaction(agent, claim, transcript, memo)
+        send = self._sender(job, claim, agent, route, meter)
 
         def ask_plainly(entry: bytes, max_tokens: int | None) -> Awaitable[Reply]:
             body = entry.join(agent.plain_frame(route.url.host, SUMMARISER, max_tokens))

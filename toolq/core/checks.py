@@ -12,6 +12,10 @@ _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 TOKEN = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")  # an HTTP method, or a header's name
 
 
+def is_header_name(name: object) -> bool:
+    return isinstance(name, str) and bool(TOKEN.fullmatch(name.encode(errors="replace")))
+
+
 def check_name(what: str, name: object) -> str:
     """For what code declares. Every model API accepts such a name for a tool."""
     if not (isinstance(name, str) and _NAME.fullmatch(name)):

@@ -143,9 +143,7 @@ class ModelChoice(Stored):
     model: str
     format: str
     author: Digest | None = None  # of what its reasoning is good for
-    endpoint: Digest | None = (
-        None  # of its address and credentials. A vendor's usual model has neither digest
-    )
+    endpoint: Digest | None = None  # of its address and credentials. A usual model has neither digest
     choice: int | None = None  # its position, if there are several
     is_fallback: bool = False  # the run has another that comes before it
     limit: str | None = None  # its rate and concurrency

@@ -56,10 +56,8 @@ def plan_calls(
             planned.append(not_runnable(call, CallState.FAILED, why))
             continue
         tool, key = tools[call.name], None
-        arguments, record = (
-            as_meant(call.arguments, tool),
-            StoredCall(vendor_id=call.vendor_id, **tool["call"]),
-        )
+        arguments = as_meant(call.arguments, tool)
+        record = StoredCall(vendor_id=call.vendor_id, **tool["call"])
         if run.dry and record.effect not in ("read", "steps"):  # steps inherit it
             record.dry = True
         elif tool["key"] and (key := _key(arguments, tool["key"][0], tool["key"][1], run)):

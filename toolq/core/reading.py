@@ -55,9 +55,7 @@ class WholeResult:
         while found >= 0 and len(shown) < _MOST_MATCHES:
             start, end = max(found - _AROUND_A_MATCH, 0), found + len(wanted) + _AROUND_A_MATCH
             shown.append(f"{told.at_offset(start)}\n{self._between(start, end)}")
-            found = text.find(
-                wanted, max(end - len(wanted) + 1, found + 1)
-            )  # past those that are shown whole
+            found = text.find(wanted, max(end - len(wanted) + 1, found + 1))  # past those shown whole
         return "\n".join([*shown, told.matches_found(count, None if found < 0 else found)])
 
     def _between(self, start: int, end: int) -> str:

@@ -184,13 +184,9 @@ Doubt = Literal["write", "undo", "half_done", "diverged", "step"]
 def _need_of(call: StoredCall, doubt: Doubt | None) -> Need | None:
     if doubt:
         return None if doubt == "step" else "resolution"
-    return (
-        "approval"
-        if call.wait is WaitReason.APPROVAL
-        else "answer"
-        if call.wait is WaitReason.ANSWER
-        else None
-    )
+    if call.wait is WaitReason.APPROVAL:
+        return "approval"
+    return "answer" if call.wait is WaitReason.ANSWER else None
 
 
 def _doubt_of(call: StoredCall) -> Doubt | None:

@@ -176,9 +176,7 @@ class Counts:
 
     calls: Counter[tuple[str, str]] = field(default_factory=Counter)  # by tool and state
     runs: Counter[tuple[str, str]] = field(default_factory=Counter)  # by agent and state
-    durations: Counter[tuple[str, float]] = field(
-        default_factory=Counter
-    )  # by tool and upper bound in seconds
+    durations: Counter[tuple[str, float]] = field(default_factory=Counter)  # by tool and most seconds
     seconds: dict[str, float] = field(default_factory=dict)  # by tool
 
     @classmethod

@@ -247,12 +247,8 @@ class Agent(Generic[Out]):
         run.prompt, run.title, run.system = encoded, title, addition
         run.history = by_prompts(self.provider, earlier)
         record = run.record
-        record.agent, record.has_system, record.dry, record.batch = (
-            self.name,
-            bool(addition),
-            bool(dry_run),
-            batch,
-        )
+        record.agent, record.batch = self.name, batch
+        record.has_system, record.dry = bool(addition), bool(dry_run)
         record.only = None if names is None else ",".join(sorted(names))
         record.imported = len(run.history)
         record.rebased = 0 if conversation else record.imported

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from toolq.auth import Auth
 from toolq.client.client import Client
 from toolq.core.call import Call, current_clients
-from toolq.core.checks import TOKEN, check_label, check_positive, check_type
+from toolq.core.checks import check_label, check_positive, check_type, is_header_name
 from toolq.declare.limits import Limit
 from toolq.declare.tools.options import ToolOptions
 from toolq.declare.tools.tool import AnyTool, is_async
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 def check_credentials(owner: str, auth: object, headers: Mapping[str, str]) -> None:
     check_type(f"headers of {owner}", headers, Mapping)
     for name, value in headers.items():
-        if not (isinstance(name, str) and TOKEN.fullmatch(name.encode(errors="replace"))):
+        if not is_header_name(name):
             raise ConfigurationError(f"A header of {owner} has an illegal name: use letters, digits and -.")
         if not (isinstance(value, str) and value.isascii() and value.isprintable()):
             raise ConfigurationError(

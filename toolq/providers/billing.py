@@ -14,12 +14,12 @@ def messages_passes(usage: Mapping[str, Any] | None) -> list[Billed]:
     parts = list((usage or {}).get("iterations") or ())
     if not any(part.get("type") in ("message", "fallback_message") for part in parts):
         parts.append(usage or {})
-    passes = [messages_pass(part) for part in parts]
+    passes = [_messages_pass(part) for part in parts]
     passes[-1].searches = token_count((usage or {}).get("server_tool_use"), "web_search_requests")
     return passes
 
 
-def messages_pass(part: Mapping[str, Any]) -> Billed:
+def _messages_pass(part: Mapping[str, Any]) -> Billed:
     """Its `input_tokens` leave out the cached ones."""
     read = token_count(part, "cache_read_input_tokens")
     written = token_count(part, "cache_creation_input_tokens")

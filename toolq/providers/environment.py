@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 from urllib.parse import unquote, urlsplit
 
+from toolq.core.checks import is_header_name
 from toolq.core.provider import Endpoint
 from toolq.errors import ConfigurationError
 
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _VISIBLE_ASCII = re.compile(r"[!-~]*")
 _NAMES_A_SECRET = re.compile(r"auth|cookie|key|password|secret|token")
 
@@ -66,7 +66,7 @@ def _custom_headers(environ: Mapping[str, str], variable: str) -> dict[str, str]
     headers = {}
     for line in filter(str.strip, environ.get(variable, "").split("\n")):
         name, colon, value = (part.strip() for part in line.partition(":"))
-        if not (colon and _HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
+        if not (colon and is_header_name(name) and value.isascii() and value.isprintable()):
             raise ConfigurationError(f"{variable} must hold one `Name: value` in ASCII on each line.")
         headers[name.lower()] = value
     return headers

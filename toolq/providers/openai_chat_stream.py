@@ -70,12 +70,8 @@ class ChatReader(EventReader):
             if choice.get("error"):
                 raise reported_error(choice)
             # A later "stop" must not hide that the turn was cut.
-            if (reason := choice.get("finish_reason")) and self._finish_reason in (
-                None,
-                "stop",
-                "tool_calls",
-            ):
-                self._finish_reason = reason
+            if self._finish_reason in (None, "stop", "tool_calls"):
+                self._finish_reason = choice.get("finish_reason") or self._finish_reason
             # Some servers put the whole completion in one event.
             holder = "delta" if "delta" in choice or self._content or self._calls else "message"
             delta = choice.get(holder) or {}

@@ -231,9 +231,8 @@ def plain_text(document: Document) -> str:
 
 def token_count(usage: Mapping[str, Any] | None, name: str) -> int:
     count = usage.get(name) if isinstance(usage, Mapping) else None
-    return (
-        count if isinstance(count, int) and 0 < count < 10**10 else 0
-    )  # more is no count, and would spoil sums
+    # More is no count, and would spoil sums.
+    return count if isinstance(count, int) and 0 < count < 10**10 else 0
 
 
 def without(fields: Mapping[str, Any], names: Container[str]) -> Json:

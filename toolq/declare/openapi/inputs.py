@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote
 
+from toolq.core.checks import is_header_name
 from toolq.declare.openapi import media
 from toolq.declare.openapi.document import Document, Json, Unsupported, as_text, expect
 from toolq.declare.openapi.styles import Style, to_json
 from toolq.errors import InvalidInput
 
-_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 # Headers that carry credentials, frame the message, or send it to another host, path or method.
 _RESERVED_HEADER = re.compile(
     r"authorization|cookie|host|accept|accept-encoding|connection|keep-alive|expect|te|trailer|transfer-encoding"
@@ -112,7 +112,7 @@ def read_parameters(document: Document, template: PathTemplate, declared: Iterab
 
 def _read_parameter(document: Document, declaration: Json) -> Parameter:
     name, location = as_text(declaration.get("name")), as_text(declaration.get("in"))
-    if not name or (location == "header" and not _HEADER_NAME.fullmatch(name)):
+    if not name or (location == "header" and not is_header_name(name)):
         raise Unsupported(f"a {location} parameter has the invalid name {name!r}")
     content_type, holder = next(iter(media.contents(document, declaration).items()), (None, declaration))
     content = None

@@ -313,11 +313,8 @@ def declare_tool(
     strict = options.get("strict", False)
     if schema is None:
         signature = from_function(function, name=name, injected=Call, strict=strict)
-        parameters, description, injected = (
-            signature.parameters,
-            signature.description,
-            signature.call_parameter,
-        )
+        parameters, description = signature.parameters, signature.description
+        injected = signature.call_parameter
     else:
         parameters = from_schema(schema, name=name, strict=strict, closed=closed, fill_defaults=fill_defaults)
         description = inspect.getdoc(function) or ""
