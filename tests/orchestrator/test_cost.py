@@ -110,7 +110,7 @@ async def test_a_commit_whose_reply_is_lost_counts_once(app, model, redis_server
     behind = App(app.name, **app.settings.model_dump() | {"redis_url": proxy.url})
     behind.agent("agent", model=priced)
     model.script(Turn("Done", usage=DIME))
-    evaluate, commits = link.evaluate, []
+    evaluate, commits = link.call_or_evaluate, []
 
     async def watched(*arguments):
         reply = await evaluate(*arguments)
@@ -119,7 +119,7 @@ async def test_a_commit_whose_reply_is_lost_counts_once(app, model, redis_server
         )
         return reply
 
-    monkeypatch.setattr(link, "evaluate", watched)
+    monkeypatch.setattr(link, "call_or_evaluate", watched)
     exits.enter_context(Stack(behind, model.environ))
     run = await app.agent("agent", model=priced).start("Go")
 
