@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, HTTPException, Query, Request, Response
-from fastapi.security import HTTPBearer
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from toolq import BatchRecord, CallRecord, Event, NotFound, Run, RunRecord, RunState
@@ -57,8 +56,7 @@ _ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"model": Problem}, 503: {"mo
 _JSON_PROBLEM = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}}}
 _ENVELOPE_BYTES = 2**20
 
-# The guard checks the token. HTTPBearer only puts the scheme into the OpenAPI document.
-router = APIRouter(prefix="/api", dependencies=[Depends(HTTPBearer(auto_error=False))], responses=_ERRORS)
+router = APIRouter(prefix="/api", responses=_ERRORS)
 VIEW, START, ADMIN = [needs("view")], [needs("start")], [needs("admin")]
 Limit = Annotated[int, Query(ge=1, le=500)]
 Offset = Annotated[int, Query(ge=0, lt=2**31)]

@@ -8,7 +8,7 @@ from toolq_console.web.api import ADMIN
 from toolq_console.web.api import router as api
 from toolq_console.web.context import Id, TheApp, TheFleet
 
-router = APIRouter(prefix=api.prefix, dependencies=[*api.dependencies, *ADMIN], responses=api.responses)
+router = APIRouter(prefix=api.prefix, dependencies=ADMIN, responses=api.responses)
 Override = Annotated[bool, Query(description="Even with calls whose outcome is unknown.")]
 
 

@@ -15,7 +15,7 @@ from toolq_console.web.bodies import Decisions, Shown
 from toolq_console.web.context import Approver, TheApp, allow
 from toolq_console.web.encoding import Json
 
-router = APIRouter(prefix=api.prefix, dependencies=api.dependencies, responses=api.responses)
+router = APIRouter(prefix=api.prefix, responses=api.responses)
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from urllib.parse import unquote
 
 from fastapi import Depends, HTTPException, Request
+from fastapi.security import HTTPBearer
 from pydantic import AfterValidator
 
 from toolq import App, CallRecord, Event, NotFound, Service, Unavailable
@@ -70,11 +71,19 @@ def require(request: Request, role: Role) -> Principal:
     return caller
 
 
-def needs(role: Role) -> Any:
-    async def caller(request: Request) -> Principal:
-        return require(request, role)
+class _Needs(HTTPBearer):
+    """The guard has checked the token. The base class only puts the scheme into the OpenAPI document."""
 
-    return Depends(caller)
+    def __init__(self, role: Role) -> None:
+        super().__init__(scheme_name="HTTPBearer")
+        self._role = role
+
+    async def __call__(self, request: Request) -> Principal:  # type: ignore[override]
+        return require(request, self._role)
+
+
+def needs(role: Role) -> Any:
+    return Depends(_Needs(role))
 
 
 def decider(request: Request, action: str) -> Principal:

@@ -140,6 +140,7 @@ class _Server(uvicorn.Server):
             _assemble(console, prefix),
             log_config=None,
             access_log=False,
+            server_header=False,
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         )
         super().__init__(config)

@@ -31,9 +31,10 @@ class _Record:
 
 def _address(request: Request) -> str:
     host = request.client.host if request.client else ""
-    with contextlib.suppress(ValueError):
-        address = ipaddress.IPv6Address(host)  # one subscriber has a whole /64
-        return str(address.ipv4_mapped or ipaddress.IPv6Network((int(address), 64), strict=False))
+    if ":" in host:
+        with contextlib.suppress(ValueError):
+            address = ipaddress.IPv6Address(host)  # one subscriber has a whole /64
+            return str(address.ipv4_mapped or ipaddress.IPv6Network((int(address), 64), strict=False))
     return host
 
 

@@ -13,7 +13,7 @@ from toolq_console.web.context import TheApp, known_caller, needs
 from toolq_console.web.encoding import Json
 from toolq_console.web.rendering import render_page
 
-api_router = APIRouter(prefix=api.prefix, dependencies=api.dependencies, responses=api.responses)
+api_router = APIRouter(prefix=api.prefix, responses=api.responses)
 page_router = APIRouter(include_in_schema=False, dependencies=[needs("view")])
 Groups = Annotated[list[Dimension] | None, Query()]
 _ROWS_A_PAGE = 500
