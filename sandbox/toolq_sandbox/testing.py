@@ -57,9 +57,8 @@ class Sandbox:
             directory = exits.enter_context(tempfile.TemporaryDirectory(prefix="toolq-"))
             redis = exits.enter_context(EmbeddedRedis(Path(directory)))
             exits.callback(setattr, app._client, "given_settings", app._client.given_settings)
-            exits.callback(
-                app._client.abandon
-            )  # a loop that outlives the test would call a server that is gone
+            # A loop that outlives the test would call a server that is gone.
+            exits.callback(app._client.abandon)
             app.settings = read_settings(
                 **app.settings.model_dump()
                 | {"archive_url": None}

@@ -105,9 +105,8 @@ class Cluster:
                 own_id, ranges = _ask_for_ranges(kind, {**parameters, "host": place[0], "port": place[1]})
             except (redis.RedisError, OSError) as error:
                 errors[place] = error
-                self._known = sorted(
-                    self._known, key=place.__eq__
-                )  # a silent one must not delay each look-up
+                # A silent one goes last, so that it does not delay each look-up.
+                self._known = sorted(self._known, key=place.__eq__)
                 continue
             listed = [_endpoint(entry, place[0]) for each in ranges for entry in each[2:]]
             named = [primary for first, last, primary, *_ in ranges if first <= slot <= last]

@@ -13,7 +13,7 @@ from toolq_console.cli.options import AsJson, CallId, RunId, Target
 
 if TYPE_CHECKING:
     from toolq import App
-    from toolq.client.calls import CallHandle
+    from toolq.client.calls import CallHandle, Signature
 
 Decide = Callable[..., Awaitable[bool]]
 
@@ -143,26 +143,16 @@ def resolve(
         raise InvalidInput("Give exactly one of --complete JSON, --fail TEXT and --retry.")
     if (call_id is None) == (tool is None):
         raise InvalidInput("Give either a call's id or --tool NAME.")
-    by, subject, apply = by or _login(), call_id or tool or "", _decide if tool is None else _decide_all
-    if complete is not None:
-        result = read_json("--complete", complete, '"done"')
-        apply(
-            target,
-            subject,
-            "Completed",
-            lambda _, call, **seen: call.complete(result, by=by, **seen),
-            as_json,
-        )
-    elif fail is not None:
-        apply(
-            target,
-            subject,
-            "Marked as failed:",
-            lambda _, call, **seen: call.fail(fail, by=by, **seen),
-            as_json,
-        )
-    else:
-        apply(target, subject, "Retrying", lambda _, call, **seen: call.retry(by=by, **seen), as_json)
+    result = None if complete is None else read_json("--complete", complete, '"done"')
+    done = "Retrying" if retry else "Completed" if fail is None else "Marked as failed:"
+
+    def decide(_: "App", call: "CallHandle", version: str | None = None) -> Awaitable[bool]:
+        signed: Signature = {"by": by or _login(), "version": version}
+        if retry:
+            return call.retry(**signed)
+        return call.complete(result, **signed) if fail is None else call.fail(fail, **signed)
+
+    (_decide if tool is None else _decide_all)(target, call_id or tool or "", done, decide, as_json)
 
 
 def cancel(target: Target, run_id: RunId, as_json: AsJson = False) -> None:

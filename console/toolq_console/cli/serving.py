@@ -54,9 +54,7 @@ def worker(
     if pool is Pool.PREFORK and threads:
         raise InvalidInput("--pool prefork has no threads; set its number of processes with --concurrency.")
     app = session.serving(target)
-    queues = queue and [
-        name.strip() for names in queue for name in names.split(",")
-    ]  # as Celery's -Q takes them
+    queues = [name.strip() for names in queue or () for name in names.split(",")]  # as Celery's -Q takes them
     options = _given(queues=queues or None, concurrency=concurrency, threads=threads)
     if pool is Pool.PREFORK:
         from toolq_worker.prefork.pool import Prefork

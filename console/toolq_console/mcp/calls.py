@@ -55,9 +55,8 @@ class Calls:
         run = tool._new_run(
             arguments,
             id=id,
-            by_model=ModelCall(
-                id=f"{id}:1:0", reply=id
-            ),  # the protocol does not say which calls came together
+            # The protocol does not say which calls came together.
+            by_model=ModelCall(id=f"{id}:1:0", reply=id),
             tenant=self._caller.tenant,
             conversation=self._conversation(_label(meta, mcp_meta.CONVERSATION)),
         )

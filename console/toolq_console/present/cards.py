@@ -79,9 +79,8 @@ async def _tools(app: App, names: set[str]) -> dict[str, AnyTool]:
     tools = {tool.name: tool for each in app.tools.values() for tool in (each, each.undoer) if tool}
     for server in app.mcp_servers.values():
         if any(name.startswith(server.name) for name in names - tools.keys()):
-            with contextlib.suppress(
-                ToolqError, TimeoutError
-            ):  # a card does not wait for a worker to list them
+            # A card does not wait for a worker to list them.
+            with contextlib.suppress(ToolqError, TimeoutError):
                 tools |= {tool.name: tool for tool in await asyncio.wait_for(server.tools(), 0.5)}
     return tools
 

@@ -321,7 +321,7 @@ async def test_a_batch_outlasts_a_restart_of_redis(tmp_path, model):
             batch = agent.batch(items, id="b", concurrency=2)
             first = await anext(batch)
             server.kill()
-            await until(lambda: any("The batch waits for Redis" in line["event"] for line in logs))
+            await until(lambda: any("The batch waits. Cannot reach Redis" in line["event"] for line in logs))
             server.start()
             assert [first.text, *[result.text async for result in batch]] == items
         await app.close()

@@ -44,12 +44,12 @@ class Follower:
             log.warning(sentence, batch=self._batch)
 
     async def patiently(self, request: Callable[[], Awaitable[T]]) -> T:
-        """A batch that has begun outlasts an outage of Redis."""
+        """A batch that has begun outlasts an outage of Redis or the archive."""
         while True:
             try:
                 return await request()
             except Unavailable as error:
-                self._warn(f"The batch waits for Redis. {error}")
+                self._warn(f"The batch waits. {error}")
                 await asyncio.sleep(self._interval)
 
     async def _look(self, run_id: str) -> RunRecord:
@@ -74,10 +74,8 @@ class Follower:
             while not (run := await self.patiently(lambda: self._look(run_id))).ended_at:
                 if run.stalled:
                     self._warn(run.stalled)
-                elif (
-                    run.waiting and run.waiting.reason.is_outside
-                ):  # it loads nothing, so it gives up its place
-                    if may_set_aside:
+                elif run.waiting and run.waiting.reason.is_outside:
+                    if may_set_aside:  # it loads nothing, so it gives up its place
                         await self.patiently(lambda: self.store.count_tokens(run_id))
                         return SetAside(id, run_id)
                     self._warn(
