@@ -52,6 +52,13 @@ def _to_connect_within(seconds: float | None) -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(connect=seconds)
 
 
+@functools.lru_cache(maxsize=256)
+def _checked_in_lower_case(name: bytes) -> bytes:
+    if not TOKEN.fullmatch(name):
+        raise Malformed("the name of one of its headers is empty or has an illegal character")
+    return name.lower()
+
+
 def basic(login: tuple[bytes, bytes]) -> bytes:
     return b"Basic " + base64.b64encode(b":".join(login))
 
@@ -170,11 +177,10 @@ class Origin:
             raise Malformed("its method is not one word")
         lines = [b"%b %b%b HTTP/1.1" % (verb, self._before_path, path), b"Host: " + self._host]
         for name, value in headers:
-            if not TOKEN.fullmatch(name):
-                raise Malformed("the name of one of its headers is empty or has an illegal character")
+            lowered = _checked_in_lower_case(name)
             if _CONTROL.search(value):
                 raise Malformed(f"its {name.decode()} header has a line break or another control character")
-            if (lowered := name.lower()) == b"host":
+            if lowered == b"host":
                 lines[1] = b"Host: " + value
             elif lowered not in _ABOUT_THE_LENGTH:
                 lines.append(b"%b: %b" % (name, value))
