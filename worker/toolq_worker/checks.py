@@ -10,6 +10,7 @@ from toolq.core.http import PASSING_STATUSES
 from toolq.core.redaction import redacted_traceback
 from toolq.declare.tools.options import Check
 from toolq.declare.tools.tool import AnyTool
+from toolq_worker.errors import RequestFailed
 
 Invoke = Callable[..., Awaitable[Any]]
 
@@ -21,7 +22,7 @@ class Denied(Exception):
 def _is_outage(error: Exception) -> bool:
     if isinstance(error, httpx.HTTPStatusError):
         return error.response.is_server_error or error.response.status_code in PASSING_STATUSES
-    return isinstance(error, httpx.TransportError)
+    return error.is_passing if isinstance(error, RequestFailed) else isinstance(error, httpx.TransportError)
 
 
 async def pass_guard(invoke: Invoke, guard: Check, arguments: dict[str, Any], call: Call) -> None:

@@ -269,3 +269,26 @@ async def test_no_credential_is_stored_logged_or_shown(
     assert "HTTP Request" in caplog.text
     assert [secret for secret in ("s3cr3t", model_key, *logins) if secret in everything] == []
     assert any(each.target.startswith("/job?n=1&key=s3cr3t") for each in office.seen)
+
+
+async def test_a_guard_whose_credentials_cannot_be_fetched_for_a_while_denies_nothing(app, office, serve):
+    asked = itertools.count()
+
+    class Vault(httpx.Auth):
+        def auth_flow(self, request):
+            if 1 <= next(asked) <= 4:  # from the guard's second run, which is in the write's own attempt
+                raise ConnectionError
+            yield request
+
+    erp = app.service("erp", base_url=office.url, auth=Vault())
+
+    async def may_pay(arguments, call):
+        (await erp.http.get("/roles")).raise_for_status()
+
+    @app.tool(guard=may_pay, approval=lambda arguments, call: False)
+    async def pay():
+        """Pay."""
+        await erp.http.post("/pay")
+
+    record = await outcome(serve(), call("pay"))
+    assert (record.state, len(office.seen)) == ("succeeded", 3), record.result
