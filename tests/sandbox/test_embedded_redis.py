@@ -15,9 +15,10 @@ from toolq.errors import ConfigurationError, Unavailable
 from toolq_sandbox.server import EmbeddedRedis
 
 OWNER = """
-import sys, time
+import signal, sys, time
 from redis import Redis
 from toolq_sandbox.server import EmbeddedRedis
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a suite that runs in the background ignores it
 with EmbeddedRedis(sys.argv[1]) as server:
     try:
         print(server.url, flush=True)
