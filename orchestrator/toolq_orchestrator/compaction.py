@@ -9,6 +9,7 @@ too long, and half as many whenever a request for a summary is too long in its t
 
 import dataclasses
 import functools
+import zlib
 from collections.abc import Awaitable, Callable
 from itertools import accumulate
 
@@ -46,6 +47,10 @@ def too_long(cause: object) -> Unusable:
     return Unusable("context_full", f"It cannot be made to fit the model's context window. {cause}")
 
 
+def _checksum(text: str) -> int:
+    return zlib.crc32(text.encode(errors="replace"))
+
+
 class Compaction:
     """For one claim. A position is an index of `transcript.entries`, where 0 is the summary so far."""
 
@@ -67,6 +72,16 @@ class Compaction:
         return prose.passages(self._agent.provider, [*self._transcript.entries, *self._pending])
 
     @functools.cached_property
+    def _text(self) -> str:
+        return "".join(passage.text for passage in self._passages[1 : len(self._transcript.entries)])
+
+    @functools.cached_property
+    def _read(self) -> int:
+        """How much of the text the summary covers. It is read again if a change of model has reworded it."""
+        read = self._so_far.read
+        return read if read and _checksum(self._text[:read]) == self._so_far.checksum else 0
+
+    @functools.cached_property
     def _weights(self) -> list[int]:
         sizes = [*self._transcript.sizes, *map(len, self._pending)]
         return [len(p.text) + size // _BYTES_PER_CHAR for p, size in zip(self._passages, sizes, strict=True)]
@@ -79,7 +94,7 @@ class Compaction:
         return {
             position: start
             for position, (passage, start) in enumerate(zip(passages, starts, strict=False), 1)
-            if passage.may_begin and start > self._so_far.read
+            if passage.may_begin and start > self._read
         }
 
     def _target(self, room: int) -> int:
@@ -134,13 +149,12 @@ class Compaction:
         if self._memo.takes_leftovers:
             self._memo.takes_leftovers = False
             return dataclasses.replace(self._commit(Usage()), leftovers=self._pending[:-2])
-        room, so_far = self._memo.room, self._so_far
+        room = self._memo.room
         most = min(room // 5, _LONGEST_SUMMARY)
-        earlier = summaries.clipped(so_far.text, room // 2)
+        earlier = summaries.clipped(self._so_far.text, room // 2)
         target = self._target(room)
-        cut, end = self._piece(target, so_far.read + room - len(earlier))
-        piece = "".join(passage.text for passage in self._passages[1:target])[so_far.read : end]
-        request = summaries.asking_for_a_summary(earlier, piece, most)
+        cut, end = self._piece(target, self._read + room - len(earlier))
+        request = summaries.asking_for_a_summary(earlier, self._text[self._read : end], most)
         text, usage = await self._summarise(ask, request)
         if text is None:
             if room <= _LEAST_ROOM:
@@ -148,13 +162,14 @@ class Compaction:
             self._memo.room = max(min(room, len(request)) // 2, _LEAST_ROOM)
             return self._commit(usage)
         ledger = await store.ledger(self._claim.run.id)
-        keeps = self._transcript.first + cut - 1
+        keeps, partly_read = self._transcript.first + cut - 1, self._text[self._cuts.get(cut, 0) : end]
         summary = Summary(
             keeps=keeps,
             text=summaries.clipped(text or f"{earlier}\n{summaries.NOT_SUMMARISED}".strip(), most),
             writes=summaries.ledger_in_words(ledger, room // 6, is_cramped=not self._cuts),
             prompt=self._prompt_before(cut, room // 3),
-            read=end - self._cuts.get(cut, 0),
+            read=len(partly_read),
+            checksum=_checksum(partly_read),
             stints=tuple((each.ends, each.format) for each in self._claim.run.stints if each.ends <= keeps),
         )
         self._memo.room = 0 if cut == target else room
@@ -166,7 +181,7 @@ class Compaction:
     def _piece(self, target: int, reach: int) -> tuple[int, int]:
         """The cut that this step gets to, and where its text ends: past the cut, if one turn is too long."""
         cut = max((cut for cut, start in self._cuts.items() if cut <= target and start <= reach), default=1)
-        return cut, self._cuts.get(cut, reach if self._cuts else self._so_far.read)
+        return cut, self._cuts.get(cut, reach if self._cuts else self._read)
 
     async def _probe(self, ask: Ask) -> CompactionCommit:
         """Sends the run's prompt alone. A refusal costs nothing, and the reply is not read."""

@@ -1,6 +1,7 @@
 """An agent with several models moves on from one that is down, and its history goes with it."""
 
 import json
+import re
 
 import pytest
 
@@ -328,3 +329,35 @@ async def test_a_deploy_changes_the_vendor_of_a_living_conversation(app, model, 
     assert (last.format, last.prompts, last.all_results[0].name) == ("openai", ["Pay", "Later"], "pay")
     assert "function_call_output" in str(await app.conversation("c").export())
     assert "tool_result" in str(await app.run(first).messages())
+
+
+@pytest.mark.parametrize("is_reworded", [False, True])
+async def test_a_move_while_one_turn_is_summarised_skips_none_of_it(app, start, model, other, is_reworded):
+    lines = [f"<{number}>" for number in range(2_000)]
+    ids = [f"toolu_{number:024}" for number in range(10)]
+    name = "look" * (20 if is_reworded else 1)  # a conversion shortens a long one
+    calls = [{"type": "tool_use", "id": id, "name": name, "input": {}} for id in ids]
+    results = [{"type": "tool_result", "tool_use_id": id, "content": "Seen."} for id in ids]
+    results[-1]["content"] = "".join(lines)
+    history = [
+        {"role": "user", "content": "Look"},
+        {"role": "assistant", "content": calls},
+        {"role": "user", "content": results},
+    ]
+    agent = start(model=["anthropic:first", at(app, other, "openai-chat")])
+    model.window = other.window = 1_500
+    pieces = []
+
+    def summarise(request):
+        if request.format == "anthropic" and "<0>" in "".join(pieces):
+            return DOWN
+        pieces.append(re.search(r"<transcript>\n(.*)\n</t", request.prompt, re.DOTALL)[1])
+        return "Looking."
+
+    model.summariser = other.summariser = summarise
+    other.script("Moved")
+
+    assert await answer(agent, "Go on", history=history) == "Moved"
+    read = re.findall(r"<\d+>", "".join(pieces))
+    assert set(read) == set(lines)
+    assert is_reworded or read == lines

@@ -40,6 +40,7 @@ class Summary(msgspec.Struct, tag_field="toolq", tag="summary", omit_defaults=Tr
     writes: str = ""  # the ledger, in words, as it was then
     prompt: str = ""  # the message that the run was working on, encoded, if it is not among the kept entries
     read: int = 0  # characters of the kept entries that the text covers too, while it is unfinished
+    checksum: int = 0  # of those characters
     # Where each stint before `keeps` ends, and its format. Only an export needs them, so runs drop them.
     stints: tuple[tuple[int, str], ...] = ()
 

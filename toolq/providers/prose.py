@@ -38,14 +38,16 @@ def _part(part: Part) -> str:
     return f"[The file {part.name}]" + (f"\n{plain_text(part)}" if part.media_type == "text/plain" else "")
 
 
-def _words(piece: Piece) -> str:
+def _words(piece: Piece, numbers: dict[str, int]) -> str:
+    """Calls go by numbers, since their ids change when another model takes over."""
     if isinstance(piece, Speech):
         return f"Assistant: {piece.text}\n\n"
-    if isinstance(piece, Call):
-        return f"Assistant calls {piece.name} ({piece.id}): {piece.arguments.decode(errors='replace')}\n\n"
-    speaker = (
-        "User" if isinstance(piece, Prompt) else f"{'Error' if piece.is_error else 'Result'} ({piece.id})"
-    )
+    speaker = "User"
+    if not isinstance(piece, Prompt):
+        number = numbers.setdefault(piece.id, len(numbers) + 1)
+        if isinstance(piece, Call):
+            return f"Assistant calls {piece.name} ({number}): {piece.arguments.decode(errors='replace')}\n\n"
+        speaker = f"{'Error' if piece.is_error else 'Result'} ({number})"
     return f"{speaker}: " + "\n".join(map(_part, piece.parts)) + "\n\n"
 
 
@@ -60,13 +62,14 @@ def _pieces(provider: Provider, entry: bytes) -> list[Piece]:
 def passages(provider: Provider, entries: Sequence[bytes]) -> list[Passage]:
     found: list[Passage] = []
     open_calls: set[str] = set()  # the vendor's own too, which may be answered some turns later
+    numbers: dict[str, int] = {}
     is_models_turn = True
     for entry in entries:
         pieces = _pieces(provider, entry)
         is_prompt = bool(pieces) and isinstance(pieces[0], Prompt)
         # Two entries of the model's in a row are one turn that was paused.
         may_begin = is_prompt or (bool(pieces) and is_models_turn and not open_calls)
-        found.append(Passage("".join(map(_words, pieces)), may_begin))
+        found.append(Passage("".join(_words(piece, numbers) for piece in pieces), may_begin))
         for piece in pieces:
             if isinstance(piece, Call):
                 open_calls.add(piece.id)
