@@ -173,13 +173,17 @@ async def test_a_prompt_that_fits_only_alone_is_answered(start, model):
     assert (summarised(model, "message"), model.requests[-1].prompt) == ([0, 1], "x" * 10_000)
 
 
-async def test_a_result_that_can_never_fit_fails_its_run_and_no_later_one(start, model, pages, api):
+async def test_a_result_that_can_never_fit_fails_its_run_and_no_later_one(app, start, model, pages, api):
     agent = start(call("page", n=0, size=30_000), "Done", api=api)
+    run = await agent.start("Go", conversation="c")
     with pytest.raises(RunFailed) as failed:
-        await say(agent, "Go")
+        await run.result(timeout=30)
 
     assert (failed.value.reason, await say(agent, "Next")) == ("context_full", "Done")
-    assert "state: succeeded" in model.requests[-1].all_results[0].text
+    note = model.requests[-1].all_results[0].text
+    assert "state: succeeded" in note and note in json.dumps(await app.conversation("c").export())
+    assert [each.result for each in await run.calls()] == ["<page 0>".ljust(30_000, ".")]
+    assert numbers("page", json.dumps(await run.messages())) == [0]
 
 
 async def test_calls_that_can_never_fit_fail_their_run_and_are_summarised_by_the_next(
