@@ -73,7 +73,7 @@ async def test_a_slow_decision_shows_its_progress_and_a_loser_is_told_who_won(
 async def test_a_later_page_stays_as_it_is_whatever_is_decided_before_it(
     app, page, start, waiting, refunds, monkeypatch
 ):
-    monkeypatch.setattr(inbox, "_CARDS_A_PAGE", 2)
+    monkeypatch.setattr(inbox, "CARDS_A_PAGE", 2)
     start()
     calls = [await waiting("refund", {"amount": n}) for n in range(1, 6)]
     cards = await in_the_inbox(page, "approve")
