@@ -4,10 +4,10 @@ import asyncio
 import time
 import zlib
 
-from tests.chaos import clocks, orders, payments, sabotage
+from tests.chaos import clocks, orders, payments, sabotage, spending
 from tests.chaos.ledger import note
-from tests.chaos.model import CHORES
-from toolq import App, Ask, Call, Pending, Retry
+from tests.chaos.model import BULK, CHORES
+from toolq import App, Ask, Call, Pending, Price, Retry
 
 sabotage.apply_if_asked()
 
@@ -146,6 +146,16 @@ secretary = app.agent(  # for conversations that go on and on
     tools=[app.tools[name] for name in CHORES],
     compact_at=1500,
 )
+
+
+def declare_porter(name, api, max_cost):
+    """For the bulk of a long run."""
+    model = app.model(f"{api}:priced", price=Price(input=spending.PRICE[0], output=spending.PRICE[1]))
+    return app.agent(name, model=model, tools=[app.tools[name] for name in BULK], max_cost=max_cost)
+
+
+porters = [declare_porter(f"porter-{api}", api, 100) for api in ("anthropic", "openai", "openai-chat")]
+thrifty = declare_porter(spending.THRIFTY, "anthropic", 0.0025)
 
 
 @app.tool

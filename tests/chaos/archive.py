@@ -2,20 +2,25 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import re
 import signal
 
+from tests.chaos.evidence import each_of
 from tests.chaos.model import PROMPT
 from tests.support import encryption
-from tests.support.archive import dump_of, query
+from tests.support.archive import query
 from tests.support.waiting import until
 from toolq import NotFound
 from toolq.store.archive.kept import Away
+from toolq.store.archive.tables import metadata
 from toolq.store.archive.through import detach
 
 AFTER = 0.5  # seconds, so that a run moves while people still come back to it
-_WRITTEN = re.compile(rb"INV-[A-D]?\d\d|ok op\d|not in the ledger|scripted summary")
+# Apart, since a pattern that starts with fixed bytes is found many times faster.
+_WRITTEN = list(map(re.compile, [rb"INV-[A-D]?\d\d", rb"ok op\d", b"not in the ledger", b"scripted summary"]))
+_PIECE = 2**24
 
 
 def environ(postgres, *, is_encrypted):
@@ -62,28 +67,51 @@ async def _listed(app):
     return [run.id for run in found]
 
 
-async def collect(app, runs, postgres, redis):
-    """Most of what keeping.py takes."""
+def _tables(url):
+    """Every cell of every table, in pieces of whole rows."""
+    import psycopg
+
+    with psycopg.connect(url) as connection:
+        for name in metadata.tables:
+            piece = bytearray()
+            with connection.cursor().copy(f"COPY {name} TO STDOUT (FORMAT binary)") as rows:
+                for row in rows:
+                    piece += row
+                    if len(piece) > _PIECE:
+                        yield bytes(piece)
+                        piece.clear()
+            yield bytes(piece)
+
+
+def _clear_text(pieces):
+    for piece in map(encryption.decompressed, pieces):
+        for pattern in _WRITTEN:
+            if found := pattern.search(piece):
+                return found[0].decode()
+    return None
+
+
+async def collect(app, conversations, postgres, redis):
+    """Most of what keeping.py takes. `conversations` has that of each run."""
     await catch_up(app)
     url = postgres.url()
     places = {
-        "Redis": encryption.dump(redis.client),
-        "the append-only file": encryption.append_only_file(redis),
-        "PostgreSQL": dump_of(url).encode(),
+        "Redis": [encryption.dump(redis.client)],
+        "the append-only file": [encryption.append_only_file(redis)],
+        "PostgreSQL": _tables(url),
     }
-    names = {run["conversation"] for run in runs.values() if run["conversation"]}
+    names, ids = list(filter(None, set(conversations.values()))), list(conversations)
+    exports = await each_of(functools.partial(_exported, app), names)
     return {
         "run_rows": query(url, "SELECT id, state, tenant FROM toolq_runs"),
         "call_rows": query(url, "SELECT id, state FROM toolq_calls"),
         "resolution_rows": query(url, "SELECT call_id FROM toolq_decisions WHERE kind = 'resolution'"),
-        "in_redis": await in_redis(app, list(runs)),
-        "listed": await _listed(app),
-        "exported": {name: await _exported(app, name) for name in names},
-        "readable": [
-            f"{found[0].decode()} in {place}"
-            for place, data in places.items()
-            if (found := _WRITTEN.search(encryption.decompressed(data)))
+        "in_redis": [
+            id for at in range(0, len(ids), 1000) for id in await in_redis(app, ids[at : at + 1000])
         ],
+        "listed": await _listed(app),
+        "exported": dict(zip(names, exports, strict=True)),
+        "readable": [f"{found} in {place}" for place, data in places.items() if (found := _clear_text(data))],
     }
 
 

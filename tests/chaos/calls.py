@@ -109,7 +109,10 @@ class Call:
         return not {self.id, self.vendor_id}.isdisjoint(re.findall(r"[\w:-]*\w", text))
 
     def was_interrupted(self, faults):
-        """Whether anything happened that can leave its outcome in doubt. toolq's word does not count."""
+        """Whether anything happened that can leave its outcome in doubt. toolq's word does not count.
+
+        `faults` are by pid.
+        """
         if self.effect == "steps":  # it may be half done, or wait for a step that is in doubt
             return any(
                 (each.noted("write", "upsert") and not (each.is_undo or each.is_undone))
@@ -118,7 +121,7 @@ class Call:
             )
         for started, pid in self.attempts:
             ended = min((at for at, _ in self.ends if at >= started), default=math.inf)
-            was_hit = any(hit == pid and start <= ended and end >= started for hit, start, end in faults)
+            was_hit = any(start <= ended and end >= started for _, start, end in faults[pid])
             if was_hit or ended - started >= self.timeout:
                 return True
         return bool(self.noted("trouble")) or (self.was_stopped and self.tool == "write_deferred")
@@ -148,8 +151,8 @@ def read_calls(ledger, runs, had_read):
             by_model=not run["tool"],
             is_undo=bool(run["undoes"]),
             was_stopped=run["state"] == "cancelled" or run["reason"] == "deadline",
-            lines=lines[call["op"]],
-            undo_lines=lines[f"undo-{call['op']}"],
+            lines=lines.get(call["op"], ()),
+            undo_lines=lines.get(f"undo-{call['op']}", ()),
             had_read=had_read.get(call["vendor_id"], []),
         )
         for id, run in runs.items()

@@ -8,6 +8,7 @@ had_read     the same for each call, from the request in which the model made it
 faults       (pid, from, until) for each worker that was killed or frozen
 redis_kills  when Redis was killed
 kept         with an archive, what keeping.py takes
+spending     with bulk traffic, what spending.py takes
 
 A *repeat* is a payment of an invoice that another call has paid. toolq *could have seen* it if some call A
 *bars* the repeating call B. That is worked out from the ledger, the arguments, what the model had read and
@@ -51,9 +52,11 @@ from tests.chaos.calls import NOT_RUN, grouped, read_calls
 from tests.chaos.clocks import check_clocks
 from tests.chaos.doubts import KINDS, RARE, UNSEEN, Doubts
 from tests.chaos.keeping import check_keeping
+from tests.chaos.spending import THRIFTY, check_spending
 from tests.chaos.trees import ENDED, check_trees
 
 ANSWERS = ("complete", "fail", "retry", "put off")
+REDIS_SHADOW = 10  # seconds
 
 
 def _is_lost_or_stuck(run, parent):
@@ -62,6 +65,8 @@ def _is_lost_or_stuck(run, parent):
             run["calls"][0]["state"] == "succeeded"
         )
     if run["is_hasty"] and run["reason"] == "deadline":
+        return False
+    if run["agent"] == THRIFTY and run["reason"] == "max_cost":
         return False
     if parent and parent.unwinding and run["state"] == "cancelled":
         return False
@@ -89,7 +94,7 @@ def _is_not_as_approved(call, answers):
     """The write, its undo, the record and the model must all have the approver's change."""
     changes = call.noted("approved")[0].get("changes") or {}
     approved = (call.original or call.arguments) | changes
-    effects = [line for line in call.lines + call.undo_lines if line["kind"] == "write"]
+    effects = [line for line in (*call.lines, *call.undo_lines) if line["kind"] == "write"]
     return (
         (call.arguments, bool(call.original)) != (approved, bool(changes))
         or any(line.get("order") != approved.get("order") for line in effects)
@@ -137,9 +142,9 @@ def _was_cut_off(call, faults, redis_kills):
     """A frozen worker cannot reconnect to a Redis that has restarted."""
     landed = max(line["at"] for line in call.noted("write", "upsert"))
     return any(
-        pid == frozen and started < end and start < landed and start < kill < end < math.inf
+        started < end and start < landed and start < kill < end < math.inf
         for started, pid in call.attempts
-        for frozen, start, end in faults
+        for _, start, end in faults[pid]
         for kill in redis_kills
     )
 
@@ -202,8 +207,40 @@ def _check_repeats(ledger, writes, doubts):
     return wrong, seen, [kind for kind in KINDS if not attempts[kind]]
 
 
-def check(ledger, runs, missing, told, had_read, faults, redis_kills, invalid_requests, leaks, kept=None):
+def _time_take_ups(runs, redis_kills):
+    """Nothing can be taken up while Redis is down, or for a lease after it is back."""
+    pairs = [pair for run in runs.values() for pair in run["take_ups"]]
+    undisturbed = [
+        (killed, taken)
+        for killed, taken in pairs
+        if not any(killed - REDIS_SHADOW < at < taken for at in redis_kills)
+    ]
+
+    def longest(pairs):
+        return round(1000 * max((taken - killed for killed, taken in pairs), default=0))
+
+    return {
+        "jobs taken up from a killed process": len(pairs),
+        "  longest time from the kill, in ms": longest(pairs),
+        "  the same, with no kill of Redis near it": longest(undisturbed),
+    }
+
+
+def check(
+    ledger,
+    runs,
+    missing,
+    told,
+    had_read,
+    faults,
+    redis_kills,
+    invalid_requests,
+    leaks,
+    kept=None,
+    spending=None,
+):
     """Returns what must not be, with the offenders, and the counts that are only reported."""
+    faults = grouped(faults, lambda fault: fault[0])
     calls = read_calls(ledger, runs, had_read)
     writes = [call for call in calls if call.effect != "read"]
     executed = [call for call in calls if call.noted("write", "upsert")]
@@ -226,6 +263,10 @@ def check(ledger, runs, missing, told, had_read, faults, redis_kills, invalid_re
         check_keeping(runs, calls, lines, faults, kept) if kept else ({}, {}, {})
     )
     features = seen_of_trees | seen_of_clocks | uses
+    of_spending, seen_of_spending = check_spending(runs, **spending) if spending else ({}, {})
+    own_loops = {id for id, run in roots.items() if run["is_own_loop"]}  # which have no end hook
+    if spending:
+        features |= seen_of_spending | {"replies given to execute": len(own_loops)}
     features |= {
         "tool runs": sum(bool(run["tool"]) for run in roots.values()),
         "runs past their deadline": sum(run["reason"] == "deadline" for run in runs.values()),
@@ -274,6 +315,7 @@ def check(ledger, runs, missing, told, had_read, faults, redis_kills, invalid_re
         **of_trees,
         **of_clocks,
         **of_archive,
+        **of_spending,
         "runs of the wrong tenant": {
             *(
                 line["run"]
@@ -285,7 +327,7 @@ def check(ledger, runs, missing, told, had_read, faults, redis_kills, invalid_re
         "writes executed by no recorded call": {line["op"] for line in lines["write"] + lines["upsert"]}
         - {call.op for call in calls},
         "invalid model requests": invalid_requests,
-        "end hooks missed": roots.keys() - {line["run"] for line in lines["end"]},
+        "end hooks missed": roots.keys() - own_loops - {line["run"] for line in lines["end"]},
         "permits, keys or records leaked": leaks,
         "kinds of repeat that were never attempted": [k for k in untried if not (kept and k in RARE)],
         "features that were never used": [name for name, count in features.items() if not count],
@@ -297,9 +339,10 @@ def check(ledger, runs, missing, told, had_read, faults, redis_kills, invalid_re
         "  cancelled on purpose": sum(run["cancelled"] for run in runs.values()),
         "calls": len(calls),
         "writes": len(writes),
+        "  not safe to repeat, and executed": sum(call.effect == "write" for call in executed),
         "  ever unknown": len(unknown),
         "  wrong, on a worker that was frozen and cut off": len(cut_off),
         "  wrong, having landed while the operator answered": len(excused - cut_off),
         **{f"operator: {answer}": answers[answer] for answer in ANSWERS},
     }
-    return wrong, seen | features | seen_of_archive | seen_of_repeats
+    return wrong, seen | features | seen_of_archive | seen_of_repeats | _time_take_ups(runs, redis_kills)

@@ -2,16 +2,51 @@
 
 import asyncio
 import contextlib
+import functools
+import gc
+import importlib
+import itertools
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 
-from toolq import NotFound
+import orjson
+
+from tests.chaos.calls import grouped
+from tests.chaos.mishaps import forgiven
+from toolq import NotFound, logs
+
+AT_ONCE, IN_A_SHARE = 8, 250  # runs
+_OF_A_TURN = ("turn.started", "turn.ended", "turn.failed", "turn.retracted", "run.ended")
+_OF_A_CALL = ("call.started", "call.waiting", "call.ended")
+
+
+def _pid(data):
+    return int(data["worker"].split("-")[-2])
+
+
+def _take_ups(events, types, kills):
+    """For each attempt at one job that a kill cut short: the kill, and when the job began again or ended.
+
+    A job that was freed and then had to wait for a key, a limit or a person counts as taken up by then.
+    """
+    events = [event for event in events if event.type in types]
+    for count, event in enumerate(events[:-1], 1):
+        killed = event.type == types[0] and kills.get(_pid(event.data))
+        if killed and killed < events[count].at.timestamp():
+            later = (
+                each
+                for each in events[count:]
+                if each.type not in ("turn.failed", "turn.retracted") and each.data.get("for") != "retry"
+            )
+            yield killed, next(later, events[-1]).at.timestamp()
 
 
 def _describe_call(chaos, call, run, events):
     def times(type):
-        return [(e.at.timestamp(), e.data) for e in events if (e.call_id, e.type) == (call.id, type)]
+        return [(event.at.timestamp(), event.data) for event in events if event.type == type]
 
     due = min(run.due_at, run.ended_at or run.due_at) if run.due_at else call.created_at
-    signs_of_life = [event.at for event in events if event.call_id == call.id and event.at >= due]
+    signs_of_life = [event.at for event in events if event.at >= due]
     tool = chaos.app.tools[call.tool.removesuffix(".undo")]
     return {
         "id": call.id,
@@ -28,20 +63,25 @@ def _describe_call(chaos, call, run, events):
         "result": call.result,
         "made": max(call.created_at, due).timestamp(),
         "woken_by": min(signs_of_life).timestamp() if run.tool and run.due_at and signs_of_life else 0,
-        "attempts": [(at, int(data["worker"].split("-")[-2])) for at, data in times("call.started")],
+        "attempts": [(at, _pid(data)) for at, data in times("call.started")],
         "retried": [at for at, data in times("call.decided") if data["action"] == "retried"],
         "unwinding": [at for at, data in times("call.waiting") if data["for"] == "undo"],
         "ends": [(at, data["state"]) for at, data in times("call.ended")],
     }
 
 
-async def _describe_run(chaos, record, people):
+def _tokens(record):
+    return record.usage.input_tokens, record.usage.output_tokens
+
+
+async def _describe_run(chaos, record, cancelled, not_before, kills):
     run = chaos.app.run(record.id)
     events = [event async for event in run.events(follow=False)]
+    of_call = grouped(events, lambda event: event.call_id)
     return {
         "state": str(record.state),
         "reason": record.reason,
-        "cancelled": people.cancelled.get(record.id, False),
+        "cancelled": cancelled.get(record.id, False),
         "is_hasty": record.agent in chaos.HASTY,
         "conversation": record.conversation,
         "tenant": record.tenant,
@@ -51,10 +91,19 @@ async def _describe_run(chaos, record, people):
         "schedule": record.schedule,
         "answer": record.text,
         "made": record.created_at.timestamp(),
-        "due": people.not_before.get(record.id) or (record.due_at and record.due_at.timestamp()),
+        "due": not_before.get(record.id) or (record.due_at and record.due_at.timestamp()),
         "turns": [event.at.timestamp() for event in events if event.type == "turn.started"],
         "ends": [event.at.timestamp() for event in events if event.type == "run.ended"],
-        "calls": [_describe_call(chaos, call, record, events) for call in await run.calls()],
+        "agent": record.agent,
+        "is_own_loop": not (record.agent or record.tool),
+        "replies": record.turns,
+        "spent": [*_tokens(record), None if record.cost is None else str(record.cost)],
+        "take_ups": [
+            pair
+            for id, own in of_call.items()
+            for pair in _take_ups(own, _OF_A_CALL if id else _OF_A_TURN, kills)
+        ],
+        "calls": [_describe_call(chaos, call, record, of_call[call.id]) for call in await run.calls()],
     }
 
 
@@ -76,10 +125,67 @@ async def scheduled_runs(app):
     return [run.id for run in found]
 
 
-async def collect(chaos, ids, people):
-    """Each of these runs that exists, and all the runs below it."""
-    records = [record for id in ids for record in await _tree(chaos.app, id)]
-    return {record.id: await _describe_run(chaos, record, people) for record in records}
+async def accounts(app):
+    rows = (await app.usage(["agent", "tenant"])).rows
+    return [(row.agent, row.tenant, *_tokens(row), str(row.known_cost)) for row in rows]
+
+
+async def each_of(function, items):
+    """Its results in order, from a few calls at a time."""
+    room = asyncio.Semaphore(AT_ONCE)
+
+    async def one(item):
+        async with room:
+            return await function(item)
+
+    return await asyncio.gather(*map(one, items))
+
+
+async def _describe_share(ids, *known):
+    """A line of evidence, and each of its runs' conversation. A run that cannot be read counts as lost."""
+    chaos = importlib.import_module("tests.chaos.app")
+
+    async def describe(id):
+        return [(each.id, await _describe_run(chaos, each, *known)) for each in await _tree(chaos.app, id)]
+
+    async def try_twice(id):
+        return await forgiven(describe(id)) or await forgiven(describe(id)) or []
+
+    runs = dict(itertools.chain(*await each_of(try_twice, ids)))
+    return orjson.dumps(runs) + b"\n", {id: run["conversation"] for id, run in runs.items()}
+
+
+@functools.cache
+def _loop_of_this_process():
+    logs.configure("critical")
+    gc.set_threshold(100_000, 20, 20)
+    return asyncio.new_event_loop()
+
+
+def _describe_share_apart(*arguments):
+    return _loop_of_this_process().run_until_complete(_describe_share(*arguments))
+
+
+async def collect(file, ids, people, kills, *, on_all_cores):
+    """Writes each of these runs that exists, and all the runs below it. Returns each one's conversation."""
+    known, conversations = (people.cancelled, people.not_before, kills), {}
+    shares = [ids[first : first + IN_A_SHARE] for first in range(0, len(ids), IN_A_SHARE)]
+    with (
+        ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool,
+        file.open("wb") as lines,
+    ):
+
+        async def write(share):
+            line, more = await (
+                asyncio.wrap_future(pool.submit(_describe_share_apart, share, *known))
+                if on_all_cores
+                else _describe_share(share, *known)
+            )
+            lines.write(line)
+            conversations.update(more)
+
+        await each_of(write, shares)
+    return conversations
 
 
 async def quiesce(app, ids, seconds):
@@ -96,4 +202,4 @@ async def quiesce(app, ids, seconds):
                 await asyncio.sleep(0.5)
 
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(asyncio.gather(*map(settle, ids)), seconds)
+        await asyncio.wait_for(each_of(settle, ids), seconds)

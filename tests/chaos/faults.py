@@ -8,6 +8,8 @@ import signal
 import time
 from collections import Counter
 
+from tests.chaos.mishaps import Forgiving, noting_errors
+
 FAULTS = {
     ("kill", "worker"): 5,
     ("freeze", "worker"): 5,
@@ -17,40 +19,52 @@ FAULTS = {
     ("kill", "redis"): 2,
     ("outage", "model"): 0.5,
 }
+LONG_OUTAGES = 0.25  # the share of a server's, under bulk: nothing gets done while it is down
 
 
 class Faults:
     kinds = FAULTS
 
-    def __init__(self, seed, fleet, redis, model, lease, postgres=None):
+    def __init__(self, seed, fleet, redis, model, lease, postgres=None, bulk=None):
+        self.kills, self.last_load, self._bulk = {}, 0, bulk
         self.counts, self.to_workers, self.to_redis = Counter(), [], []
         self._model = model
         self._random, self._fleet, self._redis, self._lease = random.Random(seed), fleet, redis, lease
         self._idle = {"worker": [], "orchestrator": []}
         self._postgres, self._postgres_is_hit = postgres, asyncio.Lock()
         if postgres:
-            self.kinds = {("kill", "postgres"): 2.5} | self.kinds
+            self.kinds = {("kill", "postgres"): 1 if bulk else 2.5} | self.kinds
 
     async def add(self, role):
         while True:
             member = self._fleet.launch(role)
+            if member.pid in self.kills:  # the checker would excuse it for its namesake's death
+                member.kill()
+                continue
             with contextlib.suppress(AssertionError):  # it may have started while Redis was down
                 self._idle[role].append(await member.ready())
                 return
 
     async def inject(self, count, gap):
-        """Faults overlap: each lasts longer than the gap to the next."""
+        """Faults overlap: each lasts longer than the gap to the next. With bulk, its calls set the pace."""
         kinds = list(self.kinds) + self._random.choices(list(self.kinds), list(self.kinds.values()), k=count)
-        async with asyncio.TaskGroup() as group:
-            for kind, role in kinds[:count]:
-                await asyncio.sleep(gap * self._random.uniform(0.5, 1.5))
+        async with Forgiving() as group:
+            for number, (kind, role) in enumerate(kinds[:count]):
+                gaps = self._random.uniform(0.5, 1.5)
+                if not self._bulk:
+                    await asyncio.sleep(gap * gaps)
+                elif not await self._bulk.reach((number + gaps) / (count + 1)):
+                    break
                 length, pick = self._lease * self._random.uniform(0.2, 2), self._random.random()
                 self.counts[f"{role} {kind}"] += 1
                 if role == "model":
                     self._model.down_until = time.monotonic() + max(length, self._lease)
                     continue
+                if self._bulk and role in ("redis", "postgres") and pick > LONG_OUTAGES:
+                    length /= 10
                 if role == "redis":
-                    await self._hit_redis(kind, length)
+                    with noting_errors():
+                        await self._hit_redis(kind, length)
                     continue
                 if role == "postgres":
                     group.create_task(self._hit_postgres(length))
@@ -64,7 +78,9 @@ class Faults:
         self.to_redis.append(time.time())
         self._redis.kill()
         await asyncio.sleep(length)
+        began = time.monotonic()
         await asyncio.to_thread(self._redis.start)
+        self.last_load = time.monotonic() - began
 
     async def _hit_postgres(self, length):
         async with self._postgres_is_hit:
@@ -85,6 +101,7 @@ class Faults:
         if kind == "kill":
             member.kill()
             self.to_workers.append((member.pid, began, math.inf))
+            self.kills[member.pid] = began
         else:  # a graceful stop is no excuse for an unknown
             member.signal(signal.SIGTERM)
         await self.add(role)

@@ -3,6 +3,7 @@
 A prompt is a run's id, its turns of chores (calls that are never repeated), a tool and some invoices.
 A run with no chores is a later try at those invoices, so it may word even its first call differently.
 A tool such as "manager/clerk/pay" is a chain of sub-agents, each of which is given one invoice.
+The prompt of a run of the bulk is its id, and how many calls to make in its one turn.
 """
 
 import itertools
@@ -12,7 +13,8 @@ import time
 from collections import Counter
 
 from tests.chaos.orders import ORDERS
-from toolq_sandbox.model import HttpError, ScriptedCall, Turn
+from tests.chaos.spending import TOKENS
+from toolq_sandbox.model import HttpError, ScriptedCall, Turn, Usage
 
 MOST_TURNS, WIDTH = 4, 3
 PROMPT = re.compile(r"(run-\d+) \d \w")  # of a run that a person started
@@ -29,6 +31,7 @@ CHORES = {
     "write_deferred": 1,
     "ask": 0.5,
 }
+BULK = {"read": 44, "read_in_thread": 1, "upsert": 15, "write": 39, "write_in_thread": 1}
 KEYED = ["pay_keyed", "pay_keyed_approved", "pay_keyed_reconciled"]
 # What it makes of the last result for an invoice: whether that is settled, and its chance of calling again.
 READINGS = {
@@ -57,7 +60,7 @@ def _reading(request, invoice):
 class ChaosModel:
     def __init__(self, seed):
         self.told, self.had_read, self.faults, self.down_until = {}, {}, Counter(), 0
-        self.heard = {}
+        self.heard, self.results_read, self.priced_requests = {}, set(), Counter()
         self._random, self._numbers = random.Random(seed), itertools.count()
 
     def _call(self, tool, is_chore=True, **arguments):
@@ -74,6 +77,18 @@ class ChaosModel:
                 yield self._call(tool, order=self._random.randrange(ORDERS))
             else:
                 yield self._call(tool)
+
+    def wide_turn(self, width):
+        return [self._call(tool) for tool in self._random.choices(list(BULK), list(BULK.values()), k=width)]
+
+    def _bulk(self, request, is_cut):
+        id, width = request.prompt.split()
+        self.priced_requests[id] += 1
+        if not request.turn:
+            return Turn("Working", self.wide_turn(int(width)), usage=Usage(*TOKENS), cut=is_cut)
+        answer = f"Done {next(self._numbers)}"
+        self.told[answer] = [(each.call_id, each.text) for each in request.all_results]
+        return Turn(answer, usage=Usage(*TOKENS), cut=is_cut)
 
     def _payment(self, tool, invoice, is_repeat):
         if "/" in tool:
@@ -103,6 +118,8 @@ class ChaosModel:
             self.faults[f"model {fault}"] += 1
             if fault != "cut stream":
                 return HttpError(int(fault), {"retry-after-ms": "50"})
+        if request.body["model"] == "priced":
+            return self._bulk(request, bool(fault))
         if request.body["model"] == "spare":
             self.faults["requests to the fallback model"] += 1
         id, turns_of_chores, tool, *invoices = request.prompt.split()
@@ -120,6 +137,7 @@ class ChaosModel:
         # A chore's op is its first id, which a move to another vendor's model replaces.
         results = [(each.arguments.get("op", each.call_id), each.text) for each in request.all_results]
         self.had_read.update((call.id, results) for call in calls)
+        self.results_read.update(op for op, _ in results)
         if calls or fault:
             thinks_for = self._random.uniform(0, 1 if request.turn and to_pay else 0.1)
             return Turn("Working", calls, thinking=True, cut=bool(fault), delay=thinks_for)

@@ -10,6 +10,7 @@ import zlib
 
 from tests.chaos import archive
 from tests.chaos.ledger import note
+from tests.chaos.mishaps import Forgiving, forgiven, noting_errors
 from tests.chaos.orders import ORDERS
 from tests.support.waiting import until
 from toolq import Conflict, NotFound, ToolqError, Unavailable
@@ -77,7 +78,7 @@ class People:
             "end": self._follow_up,
         }
         done, heard = 0, set()
-        async with asyncio.TaskGroup() as group:
+        async with Forgiving() as group:
             group.create_task(self._watch_the_inbox(group))
             while True:
                 for line in self._ledger.read()[done:]:
@@ -90,9 +91,9 @@ class People:
                         group.create_task(self._send_webhook(line))
                 await asyncio.sleep(0.05)
 
-    async def feed(self, count, seconds, injecting):
-        """Spreads the requests over the faults, and goes on until both are done."""
-        async with asyncio.TaskGroup() as group:
+    async def feed(self, count, pause, injecting):
+        """Goes on until the faults are done, and at least `count` runs have been asked for."""
+        async with Forgiving() as group:
             for schedule in self._app.schedules.values():
                 group.create_task(self._tend(schedule, injecting))
             for number in range(REGULARS if self._has_archive else 0):
@@ -109,7 +110,7 @@ class People:
                     (tool,) = self._coin.choices(list(TREES), list(TREES.values()))
                     invoices = [f"INV-{letter}{number}" for letter in ("CD" if "/" in tool else "C")]
                     group.create_task(self._ask(" ".join([tool, *invoices])))
-                await asyncio.sleep(2 * seconds / count)  # a request leads to two runs or so
+                await asyncio.sleep(pause)
                 with contextlib.suppress(AssertionError):  # they may be stuck
                     await until(lambda: len(self._live) < MOST_LIVE_RUNS, 0.5)
         self._is_open = False
@@ -217,7 +218,7 @@ class People:
             return
         self._live.remove(line["run"])
         if self._has_archive and self._is_open and self._coin.random() < 0.5:
-            self._visits.append(asyncio.create_task(self._come_back(line["run"])))
+            self._visits.append(asyncio.create_task(forgiven(self._come_back(line["run"]))))
         if line["run"] not in self._requests:  # it asked for no payment
             return
         words, tries, place = self._requests[line["run"]]
@@ -257,10 +258,11 @@ class People:
 
     async def _watch_the_inbox(self, group):
         while True:
-            for call in await self._app.attention(limit=500):
-                if call.state == "unknown" and call.id not in self._cases:
-                    self._cases.add(call.id)
-                    group.create_task(self._resolve(call))
+            with noting_errors():
+                for call in await self._app.attention(limit=500):
+                    if call.state == "unknown" and call.id not in self._cases:
+                        self._cases.add(call.id)
+                        group.create_task(self._resolve(call))
             await asyncio.sleep(0.3)
 
     async def _resolve(self, call):

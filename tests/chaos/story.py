@@ -27,7 +27,7 @@ class Story:
         record |= {"retried": [], "ends": [(started + 1, "succeeded")]} | fields
         if run not in self.runs:
             self.runs[run] = dict.fromkeys(
-                ["reason", "tool", "parent", "undoes", "schedule", "due", "tenant"]
+                ["reason", "tool", "parent", "undoes", "schedule", "due", "tenant", "agent", "is_own_loop"]
             )
             self.runs[run] |= {"state": "succeeded", "cancelled": False, "is_hasty": False, "answer": ""}
             self.runs[run] |= {
@@ -35,6 +35,7 @@ class Story:
                 "made": made,
                 "turns": [],
                 "ends": [],
+                "take_ups": [],
                 "calls": [],
             }
             self.ledger.append({"kind": "end", "run": run})

@@ -58,5 +58,7 @@ def decompressed(data):
     parts = [data]
     for frame in re.finditer(re.escape(zstandard.FRAME_HEADER), data):
         with contextlib.suppress(zstandard.ZstdError):
-            parts.append(zstandard.ZstdDecompressor().decompressobj().decompress(data[frame.start() :]))
+            parts.append(
+                zstandard.ZstdDecompressor().decompressobj().decompress(memoryview(data)[frame.start() :])
+            )
     return b"\n".join(parts)
