@@ -16,6 +16,7 @@ from tests.chaos import archive, checker, dossier, evidence, ledger, mishaps, of
 from tests.chaos.bulk import Bulk
 from tests.chaos.cluster_faults import ClusterFaults
 from tests.chaos.faults import Faults
+from tests.chaos.forking import ForkedFleet
 from tests.chaos.model import ChaosModel
 from tests.chaos.people import People
 from tests.support.fleet import Fleet
@@ -76,7 +77,7 @@ async def run(options, directory, exits):
     )
     from tests.chaos import app as chaos
 
-    fleet = Fleet("tests.chaos.app:app", {}, directory)
+    fleet = (ForkedFleet if options.calls else Fleet)("tests.chaos.app:app", {}, directory)
     exits.callback(lambda: [member.kill() for member in fleet.members if member.process.poll() is None])
     bulk = options.calls and Bulk(chaos, lines, responder, options.seed, options.calls, options.rate)
     targets = (options.seed, fleet, redis, responder, LEASE, postgres, bulk)

@@ -9,9 +9,9 @@ from tests.chaos.ledger import note
 from tests.chaos.mishaps import Forgiving
 from tests.chaos.people import TENANTS, patiently
 
-WIDTHS = range(20, 81)
+WIDTHS = range(40, 161)
 OWN_LOOPS, THRIFTY = 0.1, 0.01  # the shares of the runs that go through `execute`, and that have no budget
-MOST_LIVE_RUNS = 60
+MOST_LIVE_RUNS = 30
 CATCHING_UP = 1.6  # times the rate, after an outage
 GIVEN_UP_AFTER = 60  # seconds, so that stuck runs do not stop the others
 

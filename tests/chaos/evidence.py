@@ -6,12 +6,12 @@ import functools
 import gc
 import importlib
 import itertools
-import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
 import orjson
 
 from tests.chaos.calls import grouped
+from tests.chaos.forking import FORKS
 from tests.chaos.mishaps import forgiven
 from toolq import NotFound, logs
 
@@ -171,7 +171,7 @@ async def collect(file, ids, people, kills, *, on_all_cores):
     known, conversations = (people.cancelled, people.not_before, kills), {}
     shares = [ids[first : first + IN_A_SHARE] for first in range(0, len(ids), IN_A_SHARE)]
     with (
-        ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool,
+        ProcessPoolExecutor(mp_context=FORKS) as pool,
         file.open("wb") as lines,
     ):
 

@@ -1,0 +1,46 @@
+"""The chaos checker notices money that does not add up, and times the take-up of a killed process's jobs."""
+
+import pytest
+
+from tests.chaos.story import Story
+
+RUNS, ACCOUNTS = "runs whose usage or cost does not add up", "accounts that do not add up"
+
+
+@pytest.fixture
+def story():
+    """A run of two replies, and a third request that broke off after its input was counted."""
+    story = Story()
+    story.call("a", run="a")
+    story.runs["a"] |= {"agent": "porter", "replies": 2, "spent": [3000, 200, "0.008"]}
+    story.spending = {"requests": {"a": 3}, "accounts": [["porter", None, 3000, 200, "0.008"]]}
+    return story
+
+
+@pytest.mark.parametrize(
+    ("run", "account", "counted"),
+    [
+        ([3000, 200, "0.008"], [3000, 200, "0.008"], []),
+        ([3000, 200, "0.009"], [3000, 200, "0.008"], [RUNS]),
+        ([3000, 200, None], [3000, 200, "0.008"], [RUNS]),
+        ([1000, 100, "0.003"], [3000, 200, "0.008"], [RUNS]),
+        ([4000, 200, "0.010"], [4000, 200, "0.010"], [RUNS, ACCOUNTS]),
+        ([3000, 200, "0.008"], [2000, 200, "0.006"], [ACCOUNTS]),
+    ],
+)
+def test_usage_lies_between_the_replies_and_the_requests(story, run, account, counted):
+    story.runs["a"]["spent"], story.spending["accounts"] = run, [["porter", None, *account]]
+    assert story.counted() == counted
+
+
+def test_a_call_that_ran_with_no_budget_left_is_counted(story):
+    story.runs["a"] |= {"agent": "thrifty", "state": "failed", "reason": "max_cost"}
+    story.spending["accounts"][0][0] = "thrifty"
+    assert story.counted() == ["runs that went on past their max_cost"]
+
+
+def test_the_longest_take_up_is_given_with_and_without_kills_of_redis(story):
+    story.runs["a"]["take_ups"], story.redis_kills = [(10, 13.5), (100, 109)], [101]
+    story.verdict()
+    assert story.seen["  longest time from the kill, in ms"] == 9000
+    assert story.seen["  the same, with no kill of Redis near it"] == 3500
