@@ -7,6 +7,7 @@ import contextlib
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 
 from tests.support.fleet import Fleet, Member
@@ -64,15 +65,23 @@ class _ForkedMember(Member):
         self.pid = self.process.pid
 
     def kill(self):
-        self.signal(signal.SIGKILL)  # it may not have its process group yet, and it has no children
+        self.signal(signal.SIGKILL)  # it may have no process group yet; its children die with it
         self.process.wait()
 
 
 class ForkedFleet(Fleet):
     """Its processes have the environment that this one had when the first began."""
 
-    def launch(self, command):
+    def __init__(self, target, environ, directory):
+        # A worker starts new interpreters for the calls that have lost two workers. They too must be cheap.
+        os.environ["PYTHONPYCACHEPREFIX"] = str(directory / "bytecode")
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        modules = [*_IMPORTS.split(), target.partition(":")[0]]
+        subprocess.run([sys.executable, "-c", f"import {', '.join(modules)}"], check=True)
         FORKS.set_forkserver_preload(_IMPORTS.split())
+        super().__init__(target, environ, directory)
+
+    def launch(self, command):
         log_path = self.directory / f"{command}-{len(self.members)}.log"
         self.members.append(_ForkedMember([command, self.target], log_path))
         return self.members[-1]
