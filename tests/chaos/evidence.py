@@ -15,7 +15,7 @@ from tests.chaos.forking import FORKS
 from tests.chaos.mishaps import forgiven
 from toolq import NotFound, logs
 
-AT_ONCE, IN_A_SHARE = 8, 250  # runs
+AT_ONCE, IN_A_SHARE = 50, 250  # runs; those that are looked up together share a query
 _OF_A_TURN = ("turn.started", "turn.ended", "turn.failed", "turn.retracted", "run.ended")
 _OF_A_CALL = ("call.started", "call.waiting", "call.ended")
 
@@ -132,26 +132,26 @@ async def accounts(app):
 
 async def each_of(function, items):
     """Its results in order, from a few calls at a time."""
-    room = asyncio.Semaphore(AT_ONCE)
-
-    async def one(item):
-        async with room:
-            return await function(item)
-
-    return await asyncio.gather(*map(one, items))
+    items, results = list(items), []
+    for first in range(0, len(items), AT_ONCE):
+        results += await asyncio.gather(*map(function, items[first : first + AT_ONCE]))
+    return results
 
 
 async def _describe_share(ids, *known):
     """A line of evidence, and each of its runs' conversation. A run that cannot be read counts as lost."""
     chaos = importlib.import_module("tests.chaos.app")
 
-    async def describe(id):
-        return [(each.id, await _describe_run(chaos, each, *known)) for each in await _tree(chaos.app, id)]
+    async def read(function, item):
+        """Tries twice."""
+        return await forgiven(function(item)) or await forgiven(function(item))
 
-    async def try_twice(id):
-        return await forgiven(describe(id)) or await forgiven(describe(id)) or []
+    async def describe(record):
+        return record.id, await _describe_run(chaos, record, *known)
 
-    runs = dict(itertools.chain(*await each_of(try_twice, ids)))
+    trees = await each_of(functools.partial(read, functools.partial(_tree, chaos.app)), ids)
+    records = itertools.chain(*filter(None, trees))
+    runs = dict(filter(None, await each_of(functools.partial(read, describe), records)))
     return orjson.dumps(runs) + b"\n", {id: run["conversation"] for id, run in runs.items()}
 
 
@@ -184,7 +184,7 @@ async def collect(file, ids, people, kills, *, on_all_cores):
             lines.write(line)
             conversations.update(more)
 
-        await each_of(write, shares)
+        await asyncio.gather(*map(write, shares))
     return conversations
 
 
