@@ -18,7 +18,7 @@ from tests.chaos.cluster_faults import ClusterFaults
 from tests.chaos.faults import Faults
 from tests.chaos.forking import ForkedFleet
 from tests.chaos.model import ChaosModel
-from tests.chaos.people import People
+from tests.chaos.people import People, patiently
 from tests.support.fleet import Fleet
 from tests.support.leaks import leaked_keys, wind_up
 from tests.support.postgres import PostgresServer
@@ -123,7 +123,8 @@ async def live_through(options, app, lines, people, bulk, faults):
     """Returns the runs that were started, once they have come to rest."""
 
     async def roots():
-        return [*people.cancelled, *(bulk.roots if bulk else []), *await evidence.scheduled_runs(app)]
+        scheduled = await patiently(evidence.scheduled_runs, app)
+        return [*people.cancelled, *(bulk.roots if bulk else []), *scheduled]
 
     async with mishaps.Forgiving() as group:
         chores = [group.create_task(people.work())]

@@ -134,9 +134,13 @@ def grouped(items, by):
     return groups
 
 
-def _root_of(id, runs):
+def was_stopped(run):
+    return run["state"] == "cancelled" or run["reason"] == "deadline"
+
+
+def root_of(id, runs):
     parent = runs[id]["parent"]
-    return _root_of(parent.rsplit(":", 2)[0], runs) if parent else id
+    return root_of(parent.rsplit(":", 2)[0], runs) if parent else id
 
 
 def read_calls(ledger, runs, had_read):
@@ -146,11 +150,11 @@ def read_calls(ledger, runs, had_read):
             **call,
             stored=run["made"],
             run=id,
-            root=_root_of(id, runs),
-            scope=run["conversation"] or _root_of(id, runs),
+            root=root_of(id, runs),
+            scope=run["conversation"] or root_of(id, runs),
             by_model=not run["tool"],
             is_undo=bool(run["undoes"]),
-            was_stopped=run["state"] == "cancelled" or run["reason"] == "deadline",
+            was_stopped=was_stopped(run),
             lines=lines.get(call["op"], ()),
             undo_lines=lines.get(f"undo-{call['op']}", ()),
             had_read=had_read.get(call["vendor_id"], []),

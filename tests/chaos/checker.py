@@ -5,7 +5,7 @@ runs         for each run, steps and sub-agents included: its record and its cal
 missing      the runs that were started, and that toolq does not know
 told         for each run that reached its answer: the (vendor's id, text) results in the model's last request
 had_read     the same for each call, from the request in which the model made it
-faults       (pid, from, until) for each worker that was killed or frozen
+faults       (pid, from, until) for each process that was killed or frozen
 redis_kills  when Redis was killed
 kept         with an archive, what keeping.py takes
 spending     with bulk traffic, what spending.py takes

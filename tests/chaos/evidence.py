@@ -41,6 +41,16 @@ def _take_ups(events, types, kills):
             yield killed, next(later, events[-1]).at.timestamp()
 
 
+def _requests(events):
+    """For each attempt at a turn: when it began, its orchestrator's pid, and when and how it ended."""
+    events = [event for event in events if event.type in _OF_A_TURN and event.type != "turn.retracted"]
+    return [
+        (event.at.timestamp(), _pid(event.data), following.at.timestamp(), following.type)
+        for event, following in itertools.pairwise(events)
+        if event.type == "turn.started"
+    ]
+
+
 def _describe_call(chaos, call, run, events):
     def times(type):
         return [(event.at.timestamp(), event.data) for event in events if event.type == type]
@@ -94,6 +104,7 @@ async def _describe_run(chaos, record, cancelled, not_before, kills):
         "due": not_before.get(record.id) or (record.due_at and record.due_at.timestamp()),
         "turns": [event.at.timestamp() for event in events if event.type == "turn.started"],
         "ends": [event.at.timestamp() for event in events if event.type == "run.ended"],
+        "requests": _requests(events),
         "agent": record.agent,
         "is_own_loop": not (record.agent or record.tool),
         "replies": record.turns,

@@ -10,7 +10,7 @@ readable    what users, tools or the model wrote that was found in clear text
 
 from collections import Counter
 
-from tests.chaos.calls import grouped
+from tests.chaos.calls import grouped, root_of, was_stopped
 
 
 def _differing(rows, records):
@@ -52,10 +52,20 @@ def _has_cause_to_stay(call, faults):
     return call.was_stopped or call.was_unknown or len(call.attempts) > 1 or call.was_interrupted(faults)
 
 
+def _may_still_be_billed(run, faults):
+    """A turn was taken from its orchestrator, which may never have said what that had cost."""
+    return any(
+        (how == "run.ended" and was_stopped(run))
+        or (how != "turn.ended" and any(start <= ended and end >= began for _, start, end in faults[pid]))
+        for began, pid, ended, how in run["requests"]
+    )
+
+
 def check_keeping(runs, calls, lines, faults, kept):
     """`lines` is the ledger by kind. Returns what must not be, what must have been used, and other counts."""
     roots = [id for id, run in runs.items() if not run["parent"]]
     may_stay = {call.root for call in calls if _has_cause_to_stay(call, faults)}
+    may_stay |= {root_of(id, runs) for id, run in runs.items() if _may_still_be_billed(run, faults)}
     resolutions = Counter(call.id for call in calls for _ in call.noted("resolved"))
     wrong = {
         "runs missing from the archive, doubled or different there": _differing(

@@ -35,6 +35,7 @@ class Story:
                 "made": made,
                 "turns": [],
                 "ends": [],
+                "requests": [],
                 "take_ups": [],
                 "calls": [],
             }

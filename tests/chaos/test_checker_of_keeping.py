@@ -65,3 +65,14 @@ def story():
 def test_what_can_be_wrong_with_an_archive(story, spoil, counted):
     spoil(story, story.kept)
     assert story.counted() == ([counted] if counted else [])
+
+
+@pytest.mark.parametrize(
+    ("pid", "how", "may_stay"),
+    [(8, "turn.failed", True), (9, "turn.failed", False), (8, "turn.ended", False)],
+)
+def test_a_run_may_stay_in_redis_for_the_bill_of_a_turn_that_a_fault_cut_short(story, pid, how, may_stay):
+    story.kept["in_redis"].append("a")
+    story.faults.append((8, 0.5, 4))
+    story.runs["a"]["requests"].append((0.4, pid, 3.4, how))
+    assert story.counted() == ([] if may_stay else ["runs left in Redis for no cause"])
