@@ -116,6 +116,22 @@ async def test_a_late_bill_finds_its_run_and_reaches_the_tables(app, archive, is
     assert (await app.usage(tenant="acme")).total.requests == is_billed
 
 
+async def test_a_delayed_run_that_was_only_being_given_its_agent_awaits_no_bill(app, archive):
+    await archive.turn_on()
+    store = JobStore(app.name, app.settings, "killed")
+    run = await app.agent("agent", model="anthropic:scripted").start("Go", id="job", delay=0.01)
+
+    async def claim():
+        await store.upkeep()
+        return await store.claim_turn("job:turn:0", "token", "", 0)
+
+    assert (await until(claim)).run.pin is None
+    await store.close()
+    await run.cancel()
+    await archive.catch_up()
+    assert archive.keys("run:*") == []
+
+
 async def test_tenants_that_delete_conversations_of_one_name_each_erase_their_own(app, shop, archive):
     await shop.done(shop.agent.start("secret of acme", conversation="ticket", tenant="acme"))
     await archive.catch_up()

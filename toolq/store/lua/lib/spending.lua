@@ -60,8 +60,9 @@ local function count_unbilled(run, change)
 end
 
 -- The attempt is being taken from its orchestrator, which may yet say what it had used.
+-- One that only gives a delayed run its agent asks no model.
 function Spending.await_bill(turn)
-  if turn.state ~= 'running' then return end
+  if turn.state ~= 'running' or not turn.run.pin then return end
   Records.set(turn.run, 'unbilled:' .. turn.token, '1')
   count_unbilled(turn.run, 1)
 end
