@@ -8,11 +8,14 @@ import time
 from tests.chaos.ledger import note
 from tests.chaos.mishaps import Forgiving
 from tests.chaos.people import TENANTS, patiently
+from toolq import BatchItem
 
 WIDTHS = range(40, 161)
 OWN_LOOPS, THRIFTY = 0.1, 0.01  # the shares of the runs that go through `execute`, and that have no budget
+BATCHES, ITEMS = 0.05, 4  # the share whose calls are spread over a batch's items
 MOST_LIVE_RUNS = 30
 CATCHING_UP = 1.6  # times the rate, after an outage
+PATIENCE = 150  # seconds, of those who wait for results
 GIVEN_UP_AFTER = 60  # seconds, so that stuck runs do not stop the others
 
 
@@ -57,8 +60,10 @@ class Bulk:
 
     async def _ask(self, id, width):
         tenant, luck = self._coin.choice(TENANTS), self._coin.random()
-        self.roots.append(id)
-        note("asking", run=id, tenant=tenant)
+        if luck > 1 - BATCHES:
+            await self._batch(id, width // ITEMS, tenant)
+            return
+        self._announce(id, tenant)
         if luck < THRIFTY:  # its calls never run, so they do not count
             await patiently(self._chaos.thrifty.start, f"{id} 3", id=id, tenant=tenant)
             return
@@ -70,6 +75,26 @@ class Bulk:
                 self._coin.choice(self._chaos.porters).start, f"{id} {width}", id=id, tenant=tenant
             )
 
+    def _announce(self, id, tenant):
+        self.roots.append(id)
+        note("asking", run=id, tenant=tenant)
+
+    async def _batch(self, id, width, tenant):
+        """Two passes at once, which must start nothing twice."""
+        agent, runs = self._coin.choice(self._chaos.porters), [f"batch:{id}:{n + 1}" for n in range(ITEMS)]
+        for run in runs:
+            self._announce(run, tenant)
+            self._asked += width
+
+        async def one_pass():
+            items = [BatchItem(f"{run} {width}", tenant=tenant) for run in runs]
+            return [(each.state, each.text) async for each in agent.batch(items, id=id, concurrency=2)]
+
+        passes = await asyncio.wait_for(asyncio.gather(patiently(one_pass), patiently(one_pass)), PATIENCE)
+        record = await patiently(self._chaos.app.batch(id).record)
+        counts = [record.total, record.started, record.succeeded]
+        note("batch", run=id, items=runs, passes=passes, counts=counts)
+
     async def _execute(self, id, width, tenant):
         calls = [
             {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.json}}
@@ -77,6 +102,6 @@ class Bulk:
         ]
         message = {"role": "assistant", "content": None, "tool_calls": calls}
         reply = {"choices": [{"index": 0, "message": message, "finish_reason": "tool_calls"}]}
-        results = await patiently(self._chaos.app.execute, reply, id=id, tenant=tenant, timeout=150)
+        results = await patiently(self._chaos.app.execute, reply, id=id, tenant=tenant, timeout=PATIENCE)
         self._model.told[id] = [(result["tool_call_id"], result["content"]) for result in results]
         note("executed", run=id)

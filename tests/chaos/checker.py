@@ -207,22 +207,32 @@ def _check_repeats(ledger, writes, doubts):
     return wrong, seen, [kind for kind in KINDS if not attempts[kind]]
 
 
+def _is_a_wrong_batch(line, runs):
+    """Each pass gave every item's result in order, and each item was counted once."""
+    results = [[runs[id]["state"], runs[id]["answer"]] for id in line["items"] if id in runs]
+    return any(each != results for each in line["passes"]) or set(line["counts"]) != {len(line["items"])}
+
+
 def _time_take_ups(runs, redis_kills):
     """Nothing can be taken up while Redis is down, or for a lease after it is back."""
-    pairs = [pair for run in runs.values() for pair in run["take_ups"]]
+    take_ups = [each for run in runs.values() for each in run["take_ups"]]
     undisturbed = [
-        (killed, taken)
-        for killed, taken in pairs
+        (killed, taken, is_repeat)
+        for killed, taken, is_repeat in take_ups
         if not any(killed - REDIS_SHADOW < at < taken for at in redis_kills)
     ]
 
-    def longest(pairs):
-        return round(1000 * max((taken - killed for killed, taken in pairs), default=0))
+    def longest(some):
+        return round(1000 * max((taken - killed for killed, taken, _ in some), default=0))
 
     return {
-        "jobs taken up from a killed process": len(pairs),
-        "  longest time from the kill, in ms": longest(pairs),
+        "jobs taken up from a killed process": len(take_ups),
+        "  later than 15 s after the kill": sum(taken - killed > 15 for killed, taken, _ in take_ups),
+        "  longest time from the kill, in ms": longest(take_ups),
         "  the same, with no kill of Redis near it": longest(undisturbed),
+        "  the same, and for a turn or a call's first attempt": longest(
+            each for each in undisturbed if not each[2]
+        ),
     }
 
 
@@ -266,7 +276,8 @@ def check(
     of_spending, seen_of_spending = check_spending(runs, **spending) if spending else ({}, {})
     own_loops = {id for id, run in roots.items() if run["is_own_loop"]}  # which have no end hook
     if spending:
-        features |= seen_of_spending | {"replies given to execute": len(own_loops)}
+        features |= seen_of_spending
+        features |= {"replies given to execute": len(own_loops), "batches": len(lines["batch"])}
     features |= {
         "tool runs": sum(bool(run["tool"]) for run in roots.values()),
         "runs past their deadline": sum(run["reason"] == "deadline" for run in runs.values()),
@@ -316,6 +327,9 @@ def check(
         **of_clocks,
         **of_archive,
         **of_spending,
+        "batches with wrong results or counts": [
+            line["run"] for line in lines["batch"] if _is_a_wrong_batch(line, runs)
+        ],
         "runs of the wrong tenant": {
             *(
                 line["run"]

@@ -27,6 +27,7 @@ def _pid(data):
 def _take_ups(events, types, kills):
     """For each attempt at one job that a kill cut short: the kill, and when the job began again or ended.
 
+    Third comes whether it was a call's later attempt, after which the call may need a process of its own.
     A job that was freed and then had to wait for a key, a limit or a person counts as taken up by then.
     """
     events = [event for event in events if event.type in types]
@@ -38,7 +39,8 @@ def _take_ups(events, types, kills):
                 for each in events[count:]
                 if each.type not in ("turn.failed", "turn.retracted") and each.data.get("for") != "retry"
             )
-            yield killed, next(later, events[-1]).at.timestamp()
+            is_repeat = any(each.type == "call.started" for each in events[: count - 1])
+            yield killed, next(later, events[-1]).at.timestamp(), is_repeat
 
 
 def _requests(events):
@@ -110,9 +112,9 @@ async def _describe_run(chaos, record, cancelled, not_before, kills):
         "replies": record.turns,
         "spent": [*_tokens(record), None if record.cost is None else str(record.cost)],
         "take_ups": [
-            pair
+            take_up
             for id, own in of_call.items()
-            for pair in _take_ups(own, _OF_A_CALL if id else _OF_A_TURN, kills)
+            for take_up in _take_ups(own, _OF_A_CALL if id else _OF_A_TURN, kills)
         ],
         "calls": [_describe_call(chaos, call, record, of_call[call.id]) for call in await run.calls()],
     }

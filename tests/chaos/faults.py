@@ -9,6 +9,7 @@ import time
 from collections import Counter
 
 from tests.chaos.mishaps import Forgiving, noting_errors
+from tests.support.waiting import until
 
 FAULTS = {
     ("kill", "worker"): 5,
@@ -19,6 +20,7 @@ FAULTS = {
     ("kill", "redis"): 2,
     ("outage", "model"): 0.5,
 }
+MOST_STARTS = 20  # of one process
 LONG_OUTAGES = 0.25  # the share of a server's, under bulk: nothing gets done while it is down
 
 
@@ -36,7 +38,7 @@ class Faults:
             self.kinds = {("kill", "postgres"): 1 if bulk else 2.5} | self.kinds
 
     async def add(self, role):
-        while True:
+        for _ in range(MOST_STARTS):
             member = self._fleet.launch(role)
             if member.pid in self.kills:  # the checker would excuse it for its namesake's death
                 member.kill()
@@ -44,6 +46,7 @@ class Faults:
             with contextlib.suppress(AssertionError):  # it may have started while Redis was down
                 self._idle[role].append(await member.ready())
                 return
+        raise AssertionError(f"No {role} will start: {member.log[-200:]}")
 
     async def inject(self, count, gap):
         """Faults overlap: each lasts longer than the gap to the next. With bulk, its calls set the pace."""
@@ -69,8 +72,7 @@ class Faults:
                 if role == "postgres":
                     group.create_task(self._hit_postgres(length))
                     continue
-                while not self._idle[role]:
-                    await asyncio.sleep(0.05)
+                await until(lambda role=role: self._idle[role], 180)
                 member = self._idle[role].pop(int(pick * len(self._idle[role])))
                 group.create_task(self._hit(kind, role, member, length))
 

@@ -29,7 +29,7 @@ class Ledger:
             self.counts[line["kind"]] += 1
             if line["kind"] in ("write", "upsert"):
                 self._effects.add(line["op"])
-            if line["kind"] in ("end", "executed"):
+            if line["kind"] in ("end", "executed", "batch"):
                 self.ended.add(line["run"])
             if "run" in line:
                 self.last_heard[line["run"]] = line["at"]

@@ -40,7 +40,27 @@ def test_a_call_that_ran_with_no_budget_left_is_counted(story):
 
 
 def test_the_longest_take_up_is_given_with_and_without_kills_of_redis(story):
-    story.runs["a"]["take_ups"], story.redis_kills = [(10, 13.5), (100, 109)], [101]
+    story.runs["a"]["take_ups"] = [(10, 13.5, False), (20, 25, True), (100, 116, False)]
+    story.redis_kills = [101]
     story.verdict()
-    assert story.seen["  longest time from the kill, in ms"] == 9000
-    assert story.seen["  the same, with no kill of Redis near it"] == 3500
+    assert story.seen["  longest time from the kill, in ms"] == 16_000
+    assert story.seen["  later than 15 s after the kill"] == 1
+    assert story.seen["  the same, with no kill of Redis near it"] == 5000
+    assert story.seen["  the same, and for a turn or a call's first attempt"] == 3500
+
+
+@pytest.mark.parametrize(
+    ("spoilt", "is_wrong"),
+    [
+        ({}, False),
+        ({"passes": [[["succeeded", "Another"]]]}, True),
+        ({"passes": [[]]}, True),
+        ({"counts": [1, 2, 1]}, True),
+    ],
+)
+def test_a_batch_gives_and_counts_each_result_once(spoilt, is_wrong):
+    story = Story()
+    story.call("a")
+    sound = {"items": ["run-a"], "passes": [[["succeeded", ""]]], "counts": [1, 1, 1]}
+    story.note("batch", None, run="rows", **sound | spoilt)
+    assert story.counted() == ["batches with wrong results or counts"] * is_wrong
