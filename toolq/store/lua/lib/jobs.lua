@@ -107,6 +107,8 @@ function Jobs.claim(job, token, worker)
   local claim = 'replay'
   if not Jobs.holds(job, token) then
     if not job.list or job.token == token then return nil end
+    -- A replay from before a later attempt. What a straggler holds is filed under its token, which must stay its own.
+    if job.stragglers and job.stragglers[token] then return nil end
     Jobs.clear(job)
     if not Limits.admit(job, token) then return nil end
     job.state, job.token, job.worker = 'running', token, worker
