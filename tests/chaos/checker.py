@@ -6,7 +6,7 @@ missing      the runs that were started, and that toolq does not know
 told         for each run that reached its answer: the (vendor's id, text) results in the model's last request
 had_read     the same for each call, from the request in which the model made it
 faults       (pid, from, until) for each process that was killed or frozen
-redis_kills  when Redis was killed
+redis_kills  when Redis was killed, and when its clients had had time to reconnect
 kept         with an archive, what keeping.py takes
 spending     with bulk traffic, what spending.py takes
 

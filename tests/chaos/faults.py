@@ -20,6 +20,7 @@ FAULTS = {
     ("kill", "redis"): 2,
     ("outage", "model"): 0.5,
 }
+RECONNECTING = 0.5  # seconds: a worker that is frozen sooner after Redis is back may still be cut off
 MOST_STARTS = 20  # of one process
 LONG_OUTAGES = 0.25  # the share of a server's, under bulk: nothing gets done while it is down
 
@@ -83,6 +84,7 @@ class Faults:
         began = time.monotonic()
         await asyncio.to_thread(self._redis.start)
         self.last_load = time.monotonic() - began
+        self.to_redis.append(time.time() + RECONNECTING)
 
     async def _hit_postgres(self, length):
         async with self._postgres_is_hit:
