@@ -41,6 +41,7 @@ class Call:
     lines: list[dict[str, Any]]  # of the ledger
     undo_lines: list[dict[str, Any]]
     had_read: list[tuple[str, str]]  # each vendor's id and result before the model when it made this call
+    stops: dict[int, list[dict[str, Any]]]  # the ledger's lines on workers that were told to stop, by pid
     parent: "Call | None" = None
     children: list["Call"] = field(default_factory=list)
     held_up_by: list["Call"] = field(default_factory=list)  # for an undo, the doubts on its key
@@ -122,7 +123,10 @@ class Call:
         for started, pid in self.attempts:
             ended = min((at for at, _ in self.ends if at >= started), default=math.inf)
             was_hit = any(start <= ended and end >= started for _, start, end in faults[pid])
-            if was_hit or ended - started >= self.timeout:
+            was_handed_back = self.effect == "idempotent" and any(
+                started - 1 <= line["at"] <= ended for line in self.stops.get(pid, ())
+            )
+            if was_hit or was_handed_back or ended - started >= self.timeout:
                 return True
         return bool(self.noted("trouble")) or (self.was_stopped and self.tool == "write_deferred")
 
@@ -145,6 +149,7 @@ def root_of(id, runs):
 
 def read_calls(ledger, runs, had_read):
     lines = grouped(ledger, lambda line: line.get("op"))
+    stops = grouped((line for line in ledger if line["kind"] == "stopping"), lambda line: line["pid"])
     calls = {
         call["id"]: Call(
             **call,
@@ -157,6 +162,7 @@ def read_calls(ledger, runs, had_read):
             was_stopped=was_stopped(run),
             lines=lines.get(call["op"], ()),
             undo_lines=lines.get(f"undo-{call['op']}", ()),
+            stops=stops,
             had_read=had_read.get(call["vendor_id"], []),
         )
         for id, run in runs.items()

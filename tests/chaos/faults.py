@@ -8,6 +8,7 @@ import signal
 import time
 from collections import Counter
 
+from tests.chaos.ledger import note
 from tests.chaos.mishaps import Forgiving, noting_errors
 from tests.support.waiting import until
 
@@ -106,6 +107,7 @@ class Faults:
             member.kill()
             self.to_workers.append((member.pid, began, math.inf))
             self.kills[member.pid] = began
-        else:  # a graceful stop is no excuse for an unknown
+        else:  # a graceful stop is no excuse for an unknown, unless the call is safe to repeat
+            note("stopping", pid=member.pid)
             member.signal(signal.SIGTERM)
         await self.add(role)

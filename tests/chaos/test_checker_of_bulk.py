@@ -64,3 +64,12 @@ def test_a_batch_gives_and_counts_each_result_once(spoilt, is_wrong):
     sound = {"items": ["run-a"], "passes": [[["succeeded", ""]]], "counts": [1, 1, 1]}
     story.note("batch", None, run="rows", **sound | spoilt)
     assert story.counted() == ["batches with wrong results or counts"] * is_wrong
+
+
+@pytest.mark.parametrize("effect", ["idempotent", "write"])
+def test_a_graceful_stop_interrupts_only_what_is_safe_to_repeat(effect):
+    story = Story()
+    story.note("unknown", "a")
+    story.note("stopping", None, 5, pid=7)
+    story.call("a", effect=effect, ends=[(10, "unknown"), (20, "succeeded")])
+    assert story.counted() == ["unknown calls that nothing interrupted"] * (effect == "write")
