@@ -18,7 +18,9 @@ from tests.chaos.cluster_faults import ClusterFaults
 from tests.chaos.faults import Faults
 from tests.chaos.forking import ForkedFleet
 from tests.chaos.model import ChaosModel
+from tests.chaos.outside import Outside
 from tests.chaos.people import People, patiently
+from tests.support import encryption
 from tests.support.fleet import Fleet
 from tests.support.leaks import leaked_keys, wind_up
 from tests.support.postgres import PostgresServer
@@ -63,7 +65,11 @@ async def run(options, directory, exits):
         )
     postgres = exits.enter_context(PostgresServer()) if options.archive else None
     if postgres:
-        os.environ.update(archive.environ(postgres, is_encrypted="encryption" not in options.without))
+        keys = [encryption.OLD, encryption.NEW] if options.calls else [encryption.NEW]
+        os.environ.update(archive.environ(postgres, [] if "encryption" in options.without else keys))
+    outside = options.calls and Outside(directory, exits)
+    if outside:
+        os.environ.update(outside.environ)
     responder = ChaosModel(options.seed)
     model = exits.enter_context(ScriptedModel(responder, record=False))
     back_office = exits.enter_context(office.Office(options.seed))
@@ -79,13 +85,15 @@ async def run(options, directory, exits):
 
     fleet = (ForkedFleet if options.calls else Fleet)("tests.chaos.app:app", {}, directory)
     exits.callback(lambda: [member.kill() for member in fleet.members if member.process.poll() is None])
-    bulk = options.calls and Bulk(chaos, lines, responder, options.seed, options.calls, options.rate)
+    if outside:
+        await outside.start(fleet.target)
+    bulk = options.calls and Bulk(chaos, lines, responder, outside, options.seed, options.calls, options.rate)
     targets = (options.seed, fleet, redis, responder, LEASE, postgres, bulk)
     faults = ClusterFaults(chaos.app.name, *targets) if options.cluster else Faults(*targets)
     await asyncio.gather(*map(faults.add, ["worker"] * 3 + ["orchestrator"] * 2))
 
     people = People(chaos, lines, options.seed)
-    roots = await live_through(options, chaos.app, lines, people, bulk, faults)
+    roots = await live_through(options, chaos.app, lines, people, bulk, faults, fleet)
     injected = dict(sorted((faults.counts + responder.faults + back_office.faults).items()))
     dossier.add(
         directory,
@@ -119,7 +127,7 @@ async def run(options, directory, exits):
         dossier.add(directory, "leaks", leaks=await find_leaks(chaos.app, primary, fleet))
 
 
-async def live_through(options, app, lines, people, bulk, faults):
+async def live_through(options, app, lines, people, bulk, faults, fleet):
     """Returns the runs that were started, once they have come to rest."""
 
     async def roots():
@@ -135,7 +143,10 @@ async def live_through(options, app, lines, people, bulk, faults):
             loop.add_signal_handler(signal.SIGUSR1, bulk.stop)
             loop.call_later(60 * options.stop_after, bulk.stop)
             chores.append(group.create_task(progress.each_minute(app, bulk, faults, lines)))
-            await asyncio.gather(people.feed(0, 2 / RUNS_A_SECOND, injecting), bulk.feed(injecting))
+            work = [people.feed(0, 2 / RUNS_A_SECOND, injecting), bulk.feed(injecting)]
+            if app.settings.keys_by_id:
+                work.append(group.create_task(archive.replace_key(fleet, bulk)))
+            await asyncio.gather(*work)
         else:
             await people.feed(options.runs, 2 * options.faults * GAP / options.runs, injecting)
         progress.say("The faults are over. Waiting for the runs to come to rest.")

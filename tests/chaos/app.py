@@ -1,12 +1,13 @@
 """The app under test. Every effect is a line appended to the ledger."""
 
 import asyncio
+import os
 import time
 import zlib
 
-from tests.chaos import clocks, orders, payments, sabotage, spending
+from tests.chaos import clocks, orders, outside, payments, sabotage, spending
 from tests.chaos.ledger import note
-from tests.chaos.model import BULK, CHORES
+from tests.chaos.model import BULK, CHORES, PADDING
 from toolq import App, Ask, Call, Pending, Price, Retry
 
 sabotage.apply_if_asked()
@@ -148,14 +149,34 @@ secretary = app.agent(  # for conversations that go on and on
 )
 
 
+@app.tool(effect="read", attempts=20)
+async def read_large(op: str) -> str:
+    """A read with a large result."""
+    return f"ok {op}{PADDING}"
+
+
+async def look_up(state, call):
+    return Pending(state | {"is_done": True}) if "is_done" not in state else f"ok {state['op']}"
+
+
+@app.tool(poll=look_up, poll_interval=0.2)
+async def write_polled(op: str, call: Call) -> Pending:
+    """A write that ends at its second poll."""
+    await commit(op, call)
+    return Pending({"op": op})
+
+
 def declare_porter(name, api, max_cost):
     """For the bulk of a long run."""
     model = app.model(f"{api}:priced", price=Price(input=spending.PRICE[0], output=spending.PRICE[1]))
-    return app.agent(name, model=model, tools=[app.tools[name] for name in BULK], max_cost=max_cost)
+    tools = [crm if name == outside.MCP_TOOL else app.tools[name] for name in BULK]
+    return app.agent(name, model=model, tools=tools, max_cost=max_cost)
 
 
-porters = [declare_porter(f"porter-{api}", api, 100) for api in ("anthropic", "openai", "openai-chat")]
-thrifty = declare_porter(spending.THRIFTY, "anthropic", 0.0025)
+if outside.CRM in os.environ:
+    crm = outside.declare(app)
+    porters = [declare_porter(f"porter-{api}", api, 100) for api in ("anthropic", "openai", "openai-chat")]
+    thrifty = declare_porter(spending.THRIFTY, "anthropic", 0.0025)
 
 
 @app.tool

@@ -4,13 +4,16 @@ import asyncio
 import contextlib
 import functools
 import json
+import os
 import re
 import signal
 
 from tests.chaos.evidence import each_of
+from tests.chaos.ledger import note
 from tests.chaos.model import PROMPT
 from tests.support import encryption
 from tests.support.archive import query
+from tests.support.fleet import TOOLQ, Member
 from tests.support.waiting import until
 from toolq import NotFound
 from toolq.store.archive.kept import Away
@@ -23,12 +26,27 @@ _WRITTEN = list(map(re.compile, [rb"INV-[A-D]?\d\d", rb"ok op\d", b"not in the l
 _PIECE = 2**24
 
 
-def environ(postgres, *, is_encrypted):
+def environ(postgres, keys):
     return {
         "TOOLQ_ARCHIVE_URL": postgres.url(),
         "TOOLQ_ARCHIVE_AFTER_SECONDS": str(AFTER),
-        "TOOLQ_ENCRYPTION_KEYS": encryption.NEW if is_encrypted else "",
+        "TOOLQ_ENCRYPTION_KEYS": ",".join(keys),
     }
+
+
+async def replace_key(fleet, bulk):
+    """Early in a long run, while the faults fall. An outage may stop the command, which is then run again."""
+    await bulk.reach(0.05)
+    keys = {"TOOLQ_ENCRYPTION_KEYS": f"{encryption.NEW},{encryption.OLD}"}
+    for number in range(50):
+        log_path = fleet.directory / f"encrypt-{number}.log"
+        command = Member([TOOLQ, "encrypt", fleet.target], os.environ | keys, log_path)
+        try:
+            if await command.exited(1800) == 0:
+                return note("key replaced")
+        finally:
+            command.kill()
+    raise AssertionError(f"The key was never replaced: {command.log[-200:]}")
 
 
 async def in_redis(app, run_ids):

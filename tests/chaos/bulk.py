@@ -7,12 +7,14 @@ import time
 
 from tests.chaos.ledger import note
 from tests.chaos.mishaps import Forgiving
+from tests.chaos.model import PADDING
 from tests.chaos.people import TENANTS, patiently
 from toolq import BatchItem
 
 WIDTHS = range(40, 161)
 OWN_LOOPS, THRIFTY = 0.1, 0.01  # the shares of the runs that go through `execute`, and that have no budget
 BATCHES, ITEMS = 0.05, 4  # the share whose calls are spread over a batch's items
+OVER_HTTP = 0.1  # the share that the HTTP API starts
 MOST_LIVE_RUNS = 30
 CATCHING_UP = 1.6  # times the rate, after an outage
 PATIENCE = 150  # seconds, of those who wait for results
@@ -20,8 +22,8 @@ GIVEN_UP_AFTER = 60  # seconds, so that stuck runs do not stop the others
 
 
 class Bulk:
-    def __init__(self, chaos, ledger, model, seed, calls, rate):
-        self.roots, self.has_stopped = [], False
+    def __init__(self, chaos, ledger, model, outside, seed, calls, rate):
+        self.roots, self.has_stopped, self._outside = [], False, outside
         self._chaos, self._ledger, self._model, self._coin = chaos, ledger, model, random.Random(seed)
         self._calls, self._rate, self._asked, self._live = calls, rate, 0, {}
 
@@ -68,12 +70,14 @@ class Bulk:
             await patiently(self._chaos.thrifty.start, f"{id} 3", id=id, tenant=tenant)
             return
         self._asked += width
+        porter, prompt = self._coin.choice(self._chaos.porters), f"{id} {width}"
         if luck < THRIFTY + OWN_LOOPS:
             await self._execute(id, width, tenant)
+        elif luck < THRIFTY + OWN_LOOPS + OVER_HTTP:
+            await self._outside.start_run(agent=porter.name, prompt=prompt, id=id, tenant=tenant)
+            note("over HTTP")
         else:
-            await patiently(
-                self._coin.choice(self._chaos.porters).start, f"{id} {width}", id=id, tenant=tenant
-            )
+            await patiently(porter.start, prompt, id=id, tenant=tenant)
 
     def _announce(self, id, tenant):
         self.roots.append(id)
@@ -103,5 +107,7 @@ class Bulk:
         message = {"role": "assistant", "content": None, "tool_calls": calls}
         reply = {"choices": [{"index": 0, "message": message, "finish_reason": "tool_calls"}]}
         results = await patiently(self._chaos.app.execute, reply, id=id, tenant=tenant, timeout=PATIENCE)
-        self._model.told[id] = [(result["tool_call_id"], result["content"]) for result in results]
+        self._model.told[id] = [
+            (each["tool_call_id"], each["content"].removesuffix(PADDING)) for each in results
+        ]
         note("executed", run=id)

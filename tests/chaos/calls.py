@@ -76,6 +76,10 @@ class Call:
         effects = self._standing_at(moment) if self.effect == "steps" else self.noted("write", "upsert")
         return any(line["at"] < moment for line in effects)
 
+    def attempt_of(self, line):
+        """Other people's servers do not know it, so their writes count as the latest attempt's."""
+        return line.get("attempt") or sum(started <= line["at"] for started, _ in self.attempts)
+
     def noted(self, *kinds):
         return [line for line in self.lines if line["kind"] in kinds]
 

@@ -57,6 +57,13 @@ from tests.chaos.trees import ENDED, check_trees
 
 ANSWERS = ("complete", "fail", "retry", "put off")
 REDIS_SHADOW = 10  # seconds
+OF_A_LONG_RUN = {
+    "write_by_spec": "writes by an OpenAPI tool",
+    "crm_write": "writes by an MCP server",
+    "write_by_task": "writes by a Celery task",
+    "write_polled": "writes that were polled",
+    "read_large": "results of 40 kB",
+}
 
 
 def _is_lost_or_stuck(run, parent):
@@ -118,7 +125,7 @@ def _was_reported(call):
 def _landed_after_it_was_ruled_out(call):
     ruled_out = 0
     for line in call.noted("resolved", "write"):
-        if line["kind"] == "write" and line["attempt"] <= ruled_out:
+        if line["kind"] == "write" and call.attempt_of(line) <= ruled_out:
             return True
         if line.get("word") in ("fail", "retry"):
             ruled_out = line["attempt"]
@@ -278,6 +285,10 @@ def check(
     if spending:
         features |= seen_of_spending
         features |= {"replies given to execute": len(own_loops), "batches": len(lines["batch"])}
+        features |= {"runs started over HTTP": len(lines["over HTTP"])}
+        done = Counter(call.tool for call in calls if call.state == "succeeded")
+        features |= {name: done[tool] for tool, name in OF_A_LONG_RUN.items()}
+        features |= {"keys replaced": len(lines["key replaced"])} if kept else {}
     features |= {
         "tool runs": sum(bool(run["tool"]) for run in roots.values()),
         "runs past their deadline": sum(run["reason"] == "deadline" for run in runs.values()),

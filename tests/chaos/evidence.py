@@ -6,6 +6,7 @@ import functools
 import gc
 import importlib
 import itertools
+import os
 from concurrent.futures import ProcessPoolExecutor
 
 import orjson
@@ -13,6 +14,9 @@ import orjson
 from tests.chaos.calls import grouped
 from tests.chaos.forking import FORKS
 from tests.chaos.mishaps import forgiven
+from tests.chaos.model import PADDING
+from tests.chaos.outside import MCP_TOOL
+from tests.support import encryption
 from toolq import NotFound, logs
 
 AT_ONCE, IN_A_SHARE = 50, 250  # runs; those that are looked up together share a query
@@ -59,7 +63,7 @@ def _describe_call(chaos, call, run, events):
 
     due = min(run.due_at, run.ended_at or run.due_at) if run.due_at else call.created_at
     signs_of_life = [event.at for event in events if event.at >= due]
-    tool = chaos.app.tools[call.tool.removesuffix(".undo")]
+    tool = chaos.app.tools["write" if call.tool == MCP_TOOL else call.tool.removesuffix(".undo")]  # its like
     return {
         "id": call.id,
         "vendor_id": call.vendor_id,
@@ -72,7 +76,7 @@ def _describe_call(chaos, call, run, events):
         "arguments": call.arguments,
         "original": call.original_arguments,
         "state": str(call.state),
-        "result": call.result,
+        "result": call.result and call.result.removesuffix(PADDING),
         "made": max(call.created_at, due).timestamp(),
         "woken_by": min(signs_of_life).timestamp() if run.tool and run.due_at and signs_of_life else 0,
         "attempts": [(at, _pid(data)) for at, data in times("call.started")],
@@ -170,6 +174,8 @@ async def _describe_share(ids, *known):
 
 @functools.cache
 def _loop_of_this_process():
+    if os.environ.get("TOOLQ_ENCRYPTION_KEYS"):  # so whatever still needs the replaced key counts as lost
+        os.environ["TOOLQ_ENCRYPTION_KEYS"] = encryption.NEW
     logs.configure("critical")
     gc.set_threshold(100_000, 20, 20)
     return asyncio.new_event_loop()

@@ -16,7 +16,7 @@ FORKS = multiprocessing.get_context("forkserver")
 _IMPORTS = """
     toolq_console.cli.serving toolq_console.cli.session toolq_console.cli.local toolq.runtime.main
     toolq_worker.worker toolq_orchestrator.orchestrator toolq.store.archive.archiver
-    tests.chaos.evidence tests.chaos.model tests.chaos.office
+    tests.chaos.evidence tests.chaos.model tests.chaos.office mcp
     celery.app.amqp celery.app.control celery.backends.base celery.events celery.worker.components
     cronsim genai_prices genai_prices.data httpcore httpx psycopg sqlalchemy.dialects.postgresql.psycopg
 """

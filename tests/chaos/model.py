@@ -32,6 +32,8 @@ CHORES = {
     "ask": 0.5,
 }
 BULK = {"read": 44, "read_in_thread": 1, "upsert": 15, "write": 39, "write_in_thread": 1}
+BULK |= dict.fromkeys(["write_by_spec", "crm_write", "write_by_task", "write_polled", "read_large"], 0.3)
+PADDING = "\n" + random.Random(0).randbytes(20_000).hex()  # ends a large result; only a whole one is dropped
 KEYED = ["pay_keyed", "pay_keyed_approved", "pay_keyed_reconciled"]
 # What it makes of the last result for an invoice: whether that is settled, and its chance of calling again.
 READINGS = {
@@ -87,7 +89,7 @@ class ChaosModel:
         if not request.turn:
             return Turn("Working", self.wide_turn(int(width)), usage=Usage(*TOKENS), cut=is_cut)
         answer = f"Done {next(self._numbers)}"
-        self.told[answer] = [(each.call_id, each.text) for each in request.all_results]
+        self.told[answer] = [(each.call_id, each.text.removesuffix(PADDING)) for each in request.all_results]
         return Turn(answer, usage=Usage(*TOKENS), cut=is_cut)
 
     def _payment(self, tool, invoice, is_repeat):

@@ -25,6 +25,7 @@ class Office(BackgroundServer):
         app = web.Application()
         app.router.add_post("/payments", self._pay)
         app.router.add_post("/advices", self._advise)
+        app.router.add_post("/entries", self._enter)
         app.router.add_get("/payments/{op}", self._find_payment)
         app.router.add_get("/invoices/{invoice}", self._find_invoice)
         return app
@@ -44,19 +45,25 @@ class Office(BackgroundServer):
 
     async def _pay(self, http):
         order = await http.json()
-        fate = self._fate(PAYMENT, "payment", order)
+        return await self._write(http, self._fate(PAYMENT, "payment", order), order["op"], order["attempt"])
+
+    async def _enter(self, http):
+        """From an OpenAPI tool, which does not say which attempt it is."""
+        return await self._write(http, self._draw(PAYMENT, "entry"), http.query["op"], None)
+
+    async def _write(self, http, fate, op, attempt):
         if fate == "429":  # no excuse for an unknown
             return web.Response(status=429)
         await asyncio.sleep(self._random.uniform(0, 0.05))
         if fate != "500 before paying":
-            note("write", op=order["op"], attempt=order["attempt"])
-            self._paid.add(order["op"])
+            note("write", op=op, attempt=attempt)
+            self._paid.add(op)
         if fate != "ok":
-            note("trouble", op=order["op"])
+            note("trouble", op=op)
         await asyncio.sleep(self._random.uniform(0, 0.05))
         if fate == "hang-up after paying":
             http.transport.close()
-        return web.Response(status=200 if fate == "ok" else 500)
+        return web.Response(text=f"ok {op}") if fate == "ok" else web.Response(status=500)
 
     async def _advise(self, http):
         order = await http.json()
