@@ -17,6 +17,7 @@ from tests.chaos.bulk import Bulk
 from tests.chaos.cluster_faults import ClusterFaults
 from tests.chaos.faults import Faults
 from tests.chaos.forking import ForkedFleet
+from tests.chaos.guests import Guests
 from tests.chaos.model import ChaosModel
 from tests.chaos.outside import Outside
 from tests.chaos.people import People, patiently
@@ -93,7 +94,8 @@ async def run(options, directory, exits):
     await asyncio.gather(*map(faults.add, ["worker"] * 3 + ["orchestrator"] * 2))
 
     people = People(chaos, lines, options.seed)
-    roots = await live_through(options, chaos.app, lines, people, bulk, faults, fleet)
+    guests = bulk and Guests(chaos)
+    roots = await live_through(options, chaos.app, lines, people, guests, bulk, faults, fleet)
     injected = dict(sorted((faults.counts + responder.faults + back_office.faults).items()))
     dossier.add(
         directory,
@@ -127,7 +129,7 @@ async def run(options, directory, exits):
         dossier.add(directory, "leaks", leaks=await find_leaks(chaos.app, primary, fleet))
 
 
-async def live_through(options, app, lines, people, bulk, faults, fleet):
+async def live_through(options, app, lines, people, guests, bulk, faults, fleet):
     """Returns the runs that were started, once they have come to rest."""
 
     async def roots():
@@ -143,7 +145,11 @@ async def live_through(options, app, lines, people, bulk, faults, fleet):
             loop.add_signal_handler(signal.SIGUSR1, bulk.stop)
             loop.call_later(60 * options.stop_after, bulk.stop)
             chores.append(group.create_task(progress.each_minute(app, bulk, faults, lines)))
-            work = [people.feed(0, 2 / RUNS_A_SECOND, injecting), bulk.feed(injecting)]
+            work = [
+                people.feed(0, 2 / RUNS_A_SECOND, injecting),
+                bulk.feed(injecting),
+                guests.feed(injecting),
+            ]
             if app.settings.keys_by_id:
                 work.append(group.create_task(archive.replace_key(fleet, bulk)))
             await asyncio.gather(*work)

@@ -5,12 +5,16 @@ import os
 import time
 import zlib
 
-from tests.chaos import clocks, orders, outside, payments, sabotage, spending
+from pydantic import BaseModel
+
+from tests.chaos import clocks, orders, outside, payments, sabotage, spending, visits
 from tests.chaos.ledger import note
 from tests.chaos.model import BULK, CHORES, PADDING
 from toolq import App, Ask, Call, Pending, Price, Retry
 
 sabotage.apply_if_asked()
+
+APIS = ("anthropic", "openai", "openai-chat")
 
 app = App("chaos")
 erp = app.service("erp", rate="200/s", concurrency=6)
@@ -115,6 +119,8 @@ def op_of(record):
 
 @app.on_end
 async def record_end(run):
+    if (run.tenant or "").startswith(visits.GUEST):  # the checker will not find its run
+        return
     note("end", run=run.id, answer=run.text, state=run.state.value, made=run.created_at.timestamp())
 
 
@@ -173,9 +179,24 @@ def declare_porter(name, api, max_cost):
     return app.agent(name, model=model, tools=tools, max_cost=max_cost)
 
 
+async def sign(op: str) -> str:
+    """A guest's write."""
+    await asyncio.sleep(4 * pause(op))
+    note("signed", op=op)
+    await asyncio.sleep(4 * pause(op))
+    return f"ok {op}"
+
+
+class Receipt(BaseModel):
+    told: dict[str, str]
+    saw_the_file: bool
+
+
 if outside.CRM in os.environ:
+    guest_book = [app.tool(sign)]
+    hosts = [app.agent(f"host-{api}", model=f"{api}:host", tools=guest_book, output=Receipt) for api in APIS]
     crm = outside.declare(app)
-    porters = [declare_porter(f"porter-{api}", api, 100) for api in ("anthropic", "openai", "openai-chat")]
+    porters = [declare_porter(f"porter-{api}", api, 100) for api in APIS]
     thrifty = declare_porter(spending.THRIFTY, "anthropic", 0.0025)
 
 

@@ -41,7 +41,8 @@ each model at most, and one more if that was a call of another tool, or met anot
 Two things are not promised, so a call that goes wrong through them is counted apart: a worker that is frozen
 and cut off from Redis, and a write that lands between the operator's look at the ledger and their answer.
 
-trees.py and clocks.py have the checks on runs within runs, and on delays and schedules.
+trees.py and clocks.py have the checks on runs within runs, and on delays and schedules. visits.py
+has those on the tenants that are erased.
 """
 
 import math
@@ -54,6 +55,7 @@ from tests.chaos.doubts import KINDS, RARE, UNSEEN, Doubts
 from tests.chaos.keeping import check_keeping
 from tests.chaos.spending import THRIFTY, check_spending
 from tests.chaos.trees import ENDED, check_trees
+from tests.chaos.visits import check_visits
 
 ANSWERS = ("complete", "fail", "retry", "put off")
 REDIS_SHADOW = 10  # seconds
@@ -283,7 +285,9 @@ def check(
     of_spending, seen_of_spending = check_spending(runs, **spending) if spending else ({}, {})
     own_loops = {id for id, run in roots.items() if run["is_own_loop"]}  # which have no end hook
     if spending:
-        features |= seen_of_spending
+        of_guests, seen_of_guests = check_visits(lines, spending["accounts"])
+        of_spending |= of_guests
+        features |= seen_of_spending | seen_of_guests
         features |= {"replies given to execute": len(own_loops), "batches": len(lines["batch"])}
         features |= {"runs started over HTTP": len(lines["over HTTP"])}
         done = Counter(call.tool for call in calls if call.state == "succeeded")

@@ -6,14 +6,18 @@ A tool such as "manager/clerk/pay" is a chain of sub-agents, each of which is gi
 The prompt of a run of the bulk is its id, and how many calls to make in its one turn.
 """
 
+import base64
 import itertools
+import json
 import random
 import re
 import time
 from collections import Counter
 
+from tests.chaos import visits
 from tests.chaos.orders import ORDERS
 from tests.chaos.spending import TOKENS
+from tests.support.files import PNG
 from toolq_sandbox.model import HttpError, ScriptedCall, Turn, Usage
 
 MOST_TURNS, WIDTH = 4, 3
@@ -92,6 +96,16 @@ class ChaosModel:
         self.told[answer] = [(each.call_id, each.text.removesuffix(PADDING)) for each in request.all_results]
         return Turn(answer, usage=Usage(*TOKENS), cut=is_cut)
 
+    def _host(self, request, is_cut):
+        """Asks for some writes, and then answers with what it was told of them."""
+        if not request.turn:
+            return Turn("Working", [self._call(visits.TOOL) for _ in range(WIDTH)], cut=is_cut)
+        told = {each.arguments["op"]: each.text for each in request.all_results}
+        if "final_answer" not in request.tools:
+            return json.dumps(told)
+        receipt = {"told": told, "saw_the_file": base64.b64encode(PNG).decode() in str(request.body)}
+        return Turn("", [ScriptedCall("final_answer", receipt)], cut=is_cut)
+
     def _payment(self, tool, invoice, is_repeat):
         if "/" in tool:
             agent, _, rest = tool.partition("/")
@@ -116,12 +130,16 @@ class ChaosModel:
         return self._random.choices([None, "429", "529", "cut stream"], [94, 2, 2, 2])[0]
 
     def __call__(self, request):
+        if request.body["model"] == "scripted":  # a framework's own requests are not toolq's to retry
+            return self._host(request, is_cut=False)
         if fault := self._fault(request):
             self.faults[f"model {fault}"] += 1
             if fault != "cut stream":
                 return HttpError(int(fault), {"retry-after-ms": "50"})
         if request.body["model"] == "priced":
             return self._bulk(request, bool(fault))
+        if request.body["model"] == "host":
+            return self._host(request, bool(fault))
         if request.body["model"] == "spare":
             self.faults["requests to the fallback model"] += 1
         id, turns_of_chores, tool, *invoices = request.prompt.split()

@@ -8,7 +8,7 @@ import random
 import time
 import zlib
 
-from tests.chaos import archive
+from tests.chaos import archive, visits
 from tests.chaos.ledger import note
 from tests.chaos.mishaps import Forgiving, forgiven, noting_errors
 from tests.chaos.orders import ORDERS
@@ -260,7 +260,7 @@ class People:
         while True:
             with noting_errors():
                 for call in await self._app.attention(limit=500):
-                    if call.state == "unknown" and call.id not in self._cases:
+                    if call.state == "unknown" and call.id not in self._cases and call.tool != visits.TOOL:
                         self._cases.add(call.id)
                         group.create_task(self._resolve(call))
             await asyncio.sleep(0.3)

@@ -73,3 +73,32 @@ def test_a_graceful_stop_interrupts_only_what_is_safe_to_repeat(effect):
     story.note("stopping", None, 5, pid=7)
     story.call("a", effect=effect, ends=[(10, "unknown"), (20, "succeeded")])
     assert story.counted() == ["unknown calls that nothing interrupted"] * (effect == "write")
+
+
+@pytest.mark.parametrize(
+    ("way", "told", "writes", "is_wrong"),
+    [
+        ("langchain", "ok g", 1, False),
+        ("langchain", "ok g", 0, True),
+        ("langchain", "ok g", 2, True),
+        ("langchain", "The outcome of this call is unknown", 1, False),
+        ("langchain", "The outcome of this call is unknown", 2, True),
+        ("langchain", "This call did not run", 0, False),
+        ("langchain", "This call did not run", 1, True),
+        ("langchain", None, 1, True),
+        ("a dry run", "Dry run: recorded", 0, False),
+        ("a dry run", "Dry run: recorded", 1, True),
+    ],
+)
+def test_a_guest_is_told_the_truth_about_a_write_that_ran_once_at_most(story, way, told, writes, is_wrong):
+    story.note("visited", None, guest="guest-1", way=way, told={"g": told} if told else {}, saw_the_file=None)
+    for _ in range(writes):
+        story.note("signed", "g")
+    assert story.counted() == ["guests' writes repeated, or wrongly reported"] * is_wrong
+
+
+def test_a_lost_file_and_an_erased_tenants_usage_are_counted(story):
+    story.note("visited", None, guest="guest-1", way="a typed answer", told={}, saw_the_file=False)
+    story.note("erased", None, guest="guest-1")
+    story.spending["accounts"].append(["host", "guest-1", 10, 1, "0"])
+    assert story.counted() == ["files that did not reach the model", "erased tenants that still have usage"]
