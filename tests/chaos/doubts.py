@@ -172,7 +172,7 @@ class Doubts:
         if made <= until:
             return relation != SAME_TOOL
         before = [call for call in self._denied_in[denied.scope] if call.made < denied.made]
-        heard = [call for call in before if call.history == denied.history]
+        heard = [call for call in before if call.by_model and call.history == denied.history]
         if denied.tool == earlier.tool:  # what another tool's call was told does not use up the notice
             heard = [call for call in heard if call.tool == earlier.tool]
         heard = [call for call in heard if not self._met_an_open_doubt(call)]

@@ -233,6 +233,16 @@ def test_a_notice_keeps_while_another_doubt_locks_its_tool(story, started, is_co
     assert ("calls denied with no doubt to justify it" in story.counted()) == is_counted
 
 
+@pytest.mark.parametrize(("tool", "is_counted"), [("pay", False), (None, True)])
+def test_what_a_tool_run_was_told_does_not_use_up_the_models_notice(story, tool, is_counted):
+    story.doubt(conversation="c")
+    story.denial("z", 22, None, HAPPENED, conversation="c")
+    story.runs["run-z"]["tool"] = tool
+    story.denial("b", 25, conversation="c")
+
+    assert ("b" in story.verdict()["calls denied with no doubt to justify it"]) == is_counted
+
+
 @pytest.mark.parametrize(("stored", "is_counted"), [(15, False), (22, True)])
 def test_a_call_that_was_put_off_during_a_doubt_was_made_then(story, stored, is_counted):
     story.doubt()
