@@ -106,7 +106,7 @@ def paused_before(archiver, name, event, go_on):
         await go_on.wait()
         return await original(*arguments, **options)
 
-    def maybe_held(first, *arguments, **options):
+    def maybe_held(first, /, *arguments, **options):
         is_it = getattr(first, "__name__", first) == name
         return (held if is_it else original)(first, *arguments, **options)
 

@@ -1,5 +1,6 @@
 """Nothing is lost or brought back, wherever an archiver stops and whatever happens meanwhile."""
 
+import asyncio
 import threading
 
 import pytest
@@ -58,6 +59,28 @@ async def test_what_changes_after_it_was_copied_is_not_lost(app, shop, archive, 
     assert (await run.record()).state == "succeeded"
     await archive.catch_up()
     assert archive.sql("SELECT state FROM toolq_calls ORDER BY turn") == [("failed",), ("succeeded",)]
+
+
+@pytest.mark.parametrize("point", ["describe_run", "get_events", "get_calls", "get_entries"])
+@pytest.mark.parametrize("conversation", ["ticket", None])
+@pytest.mark.parametrize("how", ["erased", "moved by another"])
+async def test_what_leaves_redis_while_it_is_read_holds_up_no_archiver(
+    app, shop, archive, redis_server, point, conversation, how
+):
+    await shop.done(shop.agent.start("Hi", conversation=conversation, tenant="acme"))
+    await shop.done(shop.agent.start("Hi", tenant="zeta"))
+    step, go_on = await frozen_before(archive, point)
+    if how == "erased":
+        await app.delete_tenant("acme")
+    else:
+        await let_claims_lapse(app, redis_server)
+        await archive.catch_up()
+
+    go_on.set()
+    await asyncio.wait_for(step, 10)
+    assert archive.keys("run:*") == []
+    tenants = archive.sql("SELECT tenant FROM toolq_runs ORDER BY tenant")
+    assert tenants == ([("zeta",)] if how == "erased" else [("acme",), ("zeta",)])
 
 
 async def test_a_conversation_that_goes_on_while_it_is_copied_stays(app, shop, archive):

@@ -144,7 +144,11 @@ function ops.describe_conversation(a)
   }
 end
 
-function ops.get_entries(a) return attach({a.count, 'LRANGE', a.history, a.first, a.first + a.count - 1}) end
+-- Nothing if the history has gone since it was described. The caller would ask for ever for a read that falls short.
+function ops.get_entries(a)
+  local last = a.first + a.count - 1
+  return last < Buffer.length(a.history) and attach({a.count, 'LRANGE', a.history, a.first, last}) or nil
+end
 
 local function let_go_of_tree(run, a)
   for _, id in ipairs(a.decided or {}) do Attention.forget_decided(id) end
