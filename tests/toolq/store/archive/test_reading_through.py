@@ -146,8 +146,30 @@ async def test_a_start_whose_reply_was_lost_is_not_made_again_once_it_is_archive
     await app.run(run.record.id).result(timeout=30)
     await archive.catch_up()
 
-    assert await store.link.send("start_run", str, start=start, is_resent=True) == "started"
-    assert archive.keys("run:*") == []
+    for is_new in (None, True):  # the reply may also be lost after the database has said that it is new
+        assert (
+            await store.link.send("start_run", str, start=start, is_resent=True, is_new=is_new) == "started"
+        )
+        assert archive.keys("run:*") == []
+
+
+@slow
+async def test_a_start_that_is_sent_again_under_a_callers_id_goes_by_its_marker_alone(
+    app, shop, archive, redis_server
+):
+    await archive.turn_on()
+    await shop.done(shop.pay.start({"invoice": "A"}, id="job"))
+    await archive.catch_up()
+    link, start = (
+        app._client.store().link,
+        shop.pay._new_run({"invoice": "A"}, id="job").as_start(with_pin=False),
+    )
+    assert await link.send("start_run", str, start=start, is_resent=True) == "exists"
+
+    redis_server.client.delete(f"{link.address.prefix}taken:job")  # as after the retention period
+    assert await link.send("start_run", str, start=start, is_resent=True) == "started"
+    await app.run("job").result(timeout=30)
+    assert shop.paid == ["A", "A"]
 
 
 @slow

@@ -1,7 +1,10 @@
 -- What a client does to runs and conversations.
 
 function ops.start_run(a)
-  if may_have_archived() then a.start.may_be_archived = a.is_resent or a.start.record.is_given_back and not a.is_new end
+  if may_have_archived() then  -- an id that toolq made leaves no marker, so only the database knows it
+    local run = a.start.record
+    a.start.may_be_archived = run.is_given_back and not a.is_new or a.is_resent and not Archive.is_callers_id(run)
+  end
   return Starts.start(a.start)
 end
 
