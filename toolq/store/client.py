@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import copy
 import re
 import secrets
 from collections.abc import AsyncIterator, Mapping
@@ -128,9 +129,10 @@ class ClientStore(BaseStore):
 
         try:
             outcome = await send_start(run, send, "needs_pin")
-        except Unavailable as outage:  # only the reply may have been lost
+        except Unavailable as shared:  # by all that failed together. Only the reply may have been lost
+            outage = copy.copy(shared)
             outage.add_note(f"To try again without starting two runs, pass id={run.record.id!r}.")
-            raise
+            raise outage from None
         if outcome == "different" and self.settings.archive_url:
             outcome = "different_or_adopted"
         raise_if_refused(outcome, run)

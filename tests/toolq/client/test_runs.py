@@ -107,6 +107,15 @@ async def test_no_server_is_one_sentence_that_says_what_to_do(tmp_path):
         await app.agent("agent", model="anthropic:m").start("Hi")
 
 
+async def test_starts_that_fail_together_are_each_told_only_their_own_id(tmp_path):
+    app = App("lost", redis_url=f"unix://{tmp_path}/none.sock", redis_patience_seconds=0.1)
+    agent = app.agent("agent", model="anthropic:m")
+    errors = await asyncio.gather(*(agent.start("Hi", id=id) for id in "abc"), return_exceptions=True)
+    assert [error.__notes__ for error in errors] == [
+        [f"To try again without starting two runs, pass id={id!r}."] for id in "abc"
+    ]
+
+
 async def test_a_client_alone_learns_that_nothing_is_running(app, logs):
     run = await app.agent("agent", model="anthropic:m").start("Hi")
     waiting = asyncio.create_task(run.result())
