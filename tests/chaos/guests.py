@@ -27,6 +27,8 @@ class Guests:
     def __init__(self, chaos):
         os.environ.update(_QUIET)
         self._app = chaos.app
+        # Kept: an OpenAI client that is collected can silence the next socket to get its descriptor.
+        self._chats = []
         self._ways = {
             TYPED: functools.partial(self._ask, chaos.hosts, False),
             DRY: functools.partial(self._ask, chaos.hosts, True),
@@ -64,4 +66,18 @@ class Guests:
         return receipt.told, receipt.saw_the_file
 
     async def _chat(self, driver, name):
-        return json.loads(await driver(self._app, [TOOL], context={"tenant": name}).say(name)), None
+        self._chats.append(chat := driver(self._app, [TOOL], context={"tenant": name}))
+        try:
+            return json.loads(await chat.say(name)), None
+        except Exception as error:  # a framework may wrap it
+            if "Cannot use the archive" not in str(error):
+                raise
+        note("unavailable")
+        return await patiently(self._look_up, name), None
+
+    async def _look_up(self, name):
+        """What its model would have been told."""
+        runs = [self._app.run(record.id) for record in (await self._app.runs(tenant=name)).runs]
+        return {
+            (await run.calls())[0].arguments["op"]: (await run.result_for_model()).content for run in runs
+        }
