@@ -1,7 +1,9 @@
 """A Redis of a test's own, on loopback."""
 
 import contextlib
+import os
 import random
+import signal
 import socket
 import subprocess
 import time
@@ -45,7 +47,8 @@ class RedisServer:
 
     def start(self):
         with open(self.directory / "log", "a") as log:
-            self.process = subprocess.Popen(self.command(), stdout=log, stderr=log)
+            began_at = log.tell()
+            self.process = subprocess.Popen(self.command(), stdout=log, stderr=log, process_group=0)
         deadline = time.monotonic() + 20
         while True:
             try:
@@ -53,11 +56,16 @@ class RedisServer:
                 return self
             except redis.ConnectionError:
                 if self.process.poll() is not None or time.monotonic() > deadline:
-                    raise AssertionError((self.directory / "log").read_text()) from None
+                    said = (self.directory / "log").read_bytes()[began_at:].decode()
+                    if "truncated file is not the last" in said:  # it has mended the file, and exited
+                        return self.start()
+                    raise AssertionError(said) from None
                 time.sleep(0.01)
 
     def kill(self):
-        self.process.kill()
+        """Also the child that rewrites its file, which would keep its connections open."""
+        if self.process.returncode is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
 
     def __enter__(self):

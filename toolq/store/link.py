@@ -22,13 +22,20 @@ from toolq.logs import log
 from toolq.settings import Settings
 from toolq.store.address import parse_address
 from toolq.store.border import BatchReply, Border, Overtaken
-from toolq.store.connection import Connection, call_or_evaluate, connect, is_missing_command, locate
+from toolq.store.connection import (
+    Connection,
+    call_or_evaluate,
+    connect,
+    is_missing_command,
+    locate,
+    read_info,
+)
 from toolq.store.lockout import sift
 from toolq.store.opening import FORMAT, Identity, open_store
 from toolq.store.primary import Primary
 from toolq.store.refusals import cause_of_outage, refusal, unreachable
 from toolq.store.script import script, with_file_names
-from toolq.store.servers import check_abilities, check_durability, warn_of_risks
+from toolq.store.servers import check_abilities, check_durability, leave_torn_file, warn_of_risks
 from toolq.store.warnings import log_warning
 
 T = TypeVar("T")
@@ -217,7 +224,9 @@ class Link:
         self._is_durable = False
         try:
             async with asyncio.timeout(4 * self.timeout):
-                await check_abilities(connection, self.address, will_take_jobs=is_starting)
+                info = await read_info(connection)
+                await check_abilities(connection, self.address, info, will_take_jobs=is_starting)
+                await leave_torn_file(connection, info)
                 await self._primary.admit(connection, server)
                 if is_starting:
                     await self._check_durability(connection)

@@ -60,9 +60,11 @@ def common_commands() -> list[str]:
     return sorted(used | {"PUBLISH", "SCRIPT LOAD", "SUBSCRIBE"})
 
 
-async def check_abilities(connection: Connection, address: Address, *, will_take_jobs: bool) -> None:
+async def check_abilities(
+    connection: Connection, address: Address, info: dict[str, str], *, will_take_jobs: bool
+) -> None:
     """Refuse a server on which a transition would fail halfway."""
-    info, label = await read_info(connection), address.label
+    label = address.label
     if int(info["redis_version"].split(".")[0]) < 7:
         raise ConfigurationError(
             f"{label} is Redis {info['redis_version']}; toolq needs 7.0 or later, or Valkey."
@@ -77,6 +79,21 @@ async def check_abilities(connection: Connection, address: Address, *, will_take
         raise MissingCommand(label, "has a user that may not subscribe or publish")
     if missing:
         raise MissingCommand(label, f"does not allow {b', '.join(missing).decode()}")
+
+
+def _appends_to_a_loaded_file(info: dict[str, str]) -> bool:
+    return info.get("aof_enabled") == "1" and info.get("aof_rewrites") == "0"
+
+
+async def leave_torn_file(connection: Connection, info: dict[str, str]) -> None:
+    """Have a restarted server begin a new append-only file, before a script is appended to the one it loaded.
+
+    A crash can leave half a script at that file's end. Redis skips it, but keeps it there, and the next
+    restart replays it as part of whichever script follows. Valkey has mended this in 9.1.2.
+    """
+    if _appends_to_a_loaded_file(info):
+        with suppress(exceptions.ResponseError):  # another process was first, or see warn_of_risks
+            await ask(connection, "BGREWRITEAOF")
 
 
 def _has_replica(info: dict[str, str]) -> bool:
@@ -108,6 +125,8 @@ async def warn_of_risks(connection: Connection, label: str) -> None:
         log.warning(
             "Redis may evict finished runs and rate windows early; set noeviction", redis=label, policy=policy
         )
+    if _appends_to_a_loaded_file(info) and info.get("aof_rewrite_scheduled") != "1":
+        log.warning("Redis can replay half a transition after two crashes; allow BGREWRITEAOF", redis=label)
     with suppress(exceptions.ResponseError, IndexError):  # managed servers hide CONFIG
         sync = (await ask(connection, "CONFIG", "GET", "appendfsync"))[1].decode()
     if info.get("aof_enabled") != "1" or sync != "always":
