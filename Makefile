@@ -19,7 +19,7 @@ demo: .venv/.base
 test: .venv/.dev
 	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
-# The tests marked `slow`: a browser, the docs' pages, other people's frameworks and servers, and long conversations.
+# The tests marked `slow`: a browser, the docs, pools of processes, other frameworks and servers, and long conversations.
 test-slow: .venv/.dev
 	$(BIN)/pytest $(PARALLEL) -m slow $(ARGS)
 

@@ -11,6 +11,8 @@ from toolq import App, ConfigurationError, Pending, blocking
 from toolq_sandbox.model import call
 from toolq_sandbox.testing import Sandbox
 
+pytestmark = pytest.mark.slow
+
 MISTAKE = """
     def test_with_a_mistake_in_its_script(toolq):
         sandbox = toolq(app, lambda request: request.results[0].text)

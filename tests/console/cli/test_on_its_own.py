@@ -8,6 +8,7 @@ import sys
 import threading
 
 import httpx
+import pytest
 
 from tests.support.commands import Command, plain_environ
 from tests.support.fleet import ROOT, TOOLQ
@@ -15,6 +16,8 @@ from tests.support.redis_server import free_port
 from tests.support.waiting import until
 from toolq_console.demo.script import respond
 from toolq_sandbox.model import Turn, call
+
+pytestmark = pytest.mark.slow
 
 
 async def test_the_quickstart_streams_to_a_terminal(tmp_path, model, exits):

@@ -12,6 +12,8 @@ from tests.support.redis_server import RedisServer
 from tests.support.waiting import until
 from toolq_sandbox.model import call
 
+pytestmark = pytest.mark.slow
+
 MODULE = "tests.support.celery_shop"
 
 

@@ -1,8 +1,12 @@
 """A call that kills its worker does so twice at most."""
 
+import pytest
+
 from tests.support.rig import Rig, outcomes
 from tests.support.waiting import call_in
 from toolq_sandbox.model import call
+
+pytestmark = pytest.mark.slow
 
 
 async def test_a_read_that_kills_its_process_costs_two_workers_and_fails_alone(

@@ -11,6 +11,8 @@ from tests.support.rig import Rig, outcomes, told
 from tests.support.waiting import call_in, until
 from toolq_sandbox.model import call
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def rig(app, model, tmp_path, exits):
